@@ -1,0 +1,135 @@
+"""Files that survive a kill at any moment: atomic writes, append-only logs, versions and folder locks."""
+
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+import socket
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from reason_rl.errors import UserError, first_line
+
+
+def fingerprint(value: Any) -> str:
+    """A short hash of JSON-like data that is the same in every process and release."""
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"), default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[:20]
+
+
+def flush_to_disk(path: Path) -> None:
+    """Makes a file, or a folder with all it holds, survive a power cut."""
+    for entry in [*path.rglob("*"), path] if path.is_dir() else [path]:
+        descriptor = os.open(entry, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """Yields a scratch path with the same suffix; what is written there becomes `path` in one step."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".partial-{os.getpid()}-{path.name}")
+    try:
+        yield scratch
+        flush_to_disk(scratch)
+        os.replace(scratch, path)
+    finally:
+        remove(scratch)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_path(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def write_json(path: Path, content: Mapping[str, Any], version: int) -> None:
+    write_text(path, json.dumps({"format_version": version, **content}, indent=2, default=str) + "\n")
+
+
+def check_version(path: Path, found: object, newest: int) -> None:
+    if not isinstance(found, int):
+        raise UserError(f"{path} has no format_version, so reason-rl did not write it. Choose another folder.")
+    if found > newest:
+        raise UserError(f"{path} has format version {found}, but this release reads up to {newest}. Upgrade reason-rl.")
+
+
+def read_json(path: Path, newest_version: int) -> dict[str, Any]:
+    """Reads what `write_json` wrote, refusing a format from a later release."""
+    try:
+        content = json.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise UserError(f"{path} can't be read: {first_line(error)}. Restore it, or choose another folder.") from None
+    check_version(path, content.get("format_version") if isinstance(content, dict) else None, newest_version)
+    return dict(content)
+
+
+def json_line(record: Mapping[str, Any]) -> str:
+    return json.dumps(record, ensure_ascii=False, default=str) + "\n"
+
+
+def write_jsonl(path: Path, records: Iterable[Mapping[str, Any]]) -> None:
+    # Half a surrogate pair can only stand inside a JSON string, where its backslash form is a valid escape.
+    with atomic_path(path) as scratch, scratch.open("w", encoding="utf-8", errors="backslashreplace") as file:
+        file.writelines(map(json_line, records))
+
+
+def append_jsonl(path: Path, records: Iterable[Mapping[str, Any]]) -> None:
+    """Appends whole lines, first cutting off the half line that a kill or a full disk may have left."""
+    with path.open("a+b") as file:
+        end = whole = file.seek(0, os.SEEK_END)
+        while whole:
+            start = file.seek(max(0, whole - 4096))
+            last_break = file.read(whole - start).rfind(b"\n")
+            whole = start + last_break + 1
+            if last_break >= 0:
+                break
+        if whole < end:
+            file.truncate(whole)
+        file.write("".join(map(json_line, records)).encode("utf-8", errors="backslashreplace"))
+
+
+def read_jsonl(path: Path) -> Iterator[dict[str, Any]]:
+    """Streams a log of ours. A missing log is empty, and a half-written last line is not part of it."""
+    if not path.exists():
+        return
+    with path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            if line.endswith(b"\n") and line.strip():
+                try:
+                    yield json.loads(line)
+                except ValueError:
+                    raise UserError(f"{path} line {number} is damaged. Delete that line and run again.") from None
+
+
+@contextmanager
+def folder_lock(folder: Path, name: str = ".lock") -> Iterator[None]:
+    """Keeps a second launch out of `folder`. The system frees the lock however its holder ends."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        file = (folder / name).open("a+")
+    except OSError as error:
+        raise UserError(f"{folder} can't be written to: {error.strerror}. Choose another output_dir.") from None
+    with file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            file.seek(0)
+            holder = file.read().strip() or "another launch"
+            raise UserError(f"{folder} is in use by {holder}. Stop that one, or choose another output_dir.") from None
+        file.truncate(0)
+        file.write(f"process {os.getpid()} on {socket.gethostname()}")
+        file.flush()
+        yield

@@ -1,0 +1,16 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests import support
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+os.environ.update(support.OFFLINE_ENVIRONMENT)
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """A folder with a random two-layer Llama and a small byte-level tokenizer that has a chat template."""
+    return support.save_tiny_model(tmp_path_factory.mktemp("tiny-model"))
