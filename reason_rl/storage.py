@@ -1,5 +1,6 @@
 """Files that survive a kill at any moment: atomic writes, append-only logs, versions and folder locks."""
 
+import codecs
 import fcntl
 import hashlib
 import json
@@ -133,3 +134,24 @@ def folder_lock(folder: Path, name: str = ".lock") -> Iterator[None]:
         file.write(f"process {os.getpid()} on {socket.gethostname()}")
         file.flush()
         yield
+
+
+def text_encoding(path: Path) -> str:
+    """The encoding of a text file as editors, Windows and spreadsheets save it."""
+    with path.open("rb") as file:
+        head = file.read(4)
+        if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+            return "utf-32"
+        if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            return "utf-16"
+        if b"\0" in head[:2]:
+            return "utf-16-be" if head[0] == 0 else "utf-16-le"
+        file.seek(0)
+        decoder = codecs.getincrementaldecoder("utf-8")()
+        try:
+            while chunk := file.read(1 << 20):
+                decoder.decode(chunk)
+            decoder.decode(b"", final=True)
+        except UnicodeDecodeError:
+            return "cp1252"
+    return "utf-8-sig"

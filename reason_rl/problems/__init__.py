@@ -1,0 +1,1 @@
+"""Problems: every input format becomes a `Problem` here."""

@@ -1,0 +1,107 @@
+"""One prompt format and one set of stop tokens for preparation, training and evaluation."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from reason_rl.errors import UserError, first_line
+from reason_rl.problems.hub import model_folder, read_config
+from reason_rl.problems.problem import Message
+from reason_rl.recipe import Recipe
+
+_NO_STATED_CONTEXT = 1 << 20
+_TAGS = {f"<{slash}{name}>" for slash in ("", "/") for name in ("think", "answer", "tool_call")}
+
+
+class ChatFormat:
+    """Messages to token ids, and generated ids back to text."""
+
+    def __init__(
+        self,
+        tokenizer: Any,
+        model_stop_ids: Sequence[int] = (),
+        context_length: int = _NO_STATED_CONTEXT,
+        template_options: dict[str, Any] | None = None,
+    ) -> None:
+        self.tokenizer = tokenizer
+        self.context_length = context_length
+        self._model_stop_ids = model_stop_ids
+        self._template_options = template_options or {}
+
+    @classmethod
+    def of_recipe(cls, recipe: Recipe, folder: Path | None = None) -> Self:
+        """The format of the recipe's model, or of the one in `folder`. Loads no weights."""
+        folder = folder or model_folder(recipe.model, recipe.trl["model_revision"], weights=False)
+        from transformers import AutoTokenizer
+
+        try:
+            tokenizer = AutoTokenizer.from_pretrained(
+                folder, padding_side="left", trust_remote_code=recipe.trl["trust_remote_code"]
+            )
+        except (OSError, ValueError) as error:
+            raise UserError(f"{folder}: no tokenizer loads ({first_line(error)}). Save one beside the model.") from None
+        if not tokenizer.chat_template:
+            raise UserError(
+                f"model_name_or_path: {recipe.model} has no chat template. Use its instruction-tuned version, or a "
+                "copy of its folder with a chat_template.jinja."
+            )
+        config = read_config(folder)
+        config = config.get("text_config") or config
+        stop_ids = (read_config(folder, "generation_config.json") or config).get("eos_token_id")
+        return cls(
+            tokenizer,
+            [stop_ids] if isinstance(stop_ids, int) else stop_ids or [],
+            config.get("max_position_embeddings") or config.get("n_positions") or _NO_STATED_CONTEXT,
+            recipe.trl["chat_template_kwargs"],
+        )
+
+    @cached_property
+    def stop_ids(self) -> list[int]:
+        """The model's end tokens, the tokenizer's, and the one that the template ends a reply with."""
+        candidates = [self.tokenizer.eos_token_id, *self._model_stop_ids]
+        if self.tokenizer.chat_template:
+            reply = "a short reply"
+            exchange = [{"role": "user", "content": "a question"}, {"role": "assistant", "content": reply}]
+            _, found, tail = self.tokenizer.apply_chat_template(exchange, tokenize=False).rpartition(reply)
+            visible = [token for token in self.encode([tail])[0] if found and self.tokenizer.decode([token]).strip()]
+            candidates += [token for token in visible[-1:] if token in self.tokenizer.added_tokens_decoder]
+        return [token for token in dict.fromkeys(candidates) if token is not None]
+
+    @cached_property
+    def _hidden_ids(self) -> frozenset[int]:
+        added = self.tokenizer.added_tokens_decoder.items()
+        return frozenset(index for index, token in added if token.special and token.content not in _TAGS)
+
+    def render(self, messages: list[Message]) -> str:
+        """The prompt's text, up to where the model starts to write."""
+        from jinja2 import TemplateError
+
+        try:
+            return str(
+                self.tokenizer.apply_chat_template(
+                    messages, tokenize=False, add_generation_prompt=True, **self._template_options
+                )
+            )
+        except TemplateError as error:
+            roles = ", ".join(message["role"] for message in messages)
+            raise UserError(
+                f"The model's chat template refuses a prompt with the roles {roles}: {first_line(error)}. "
+                "Change the rows' roles, or set data.system_prompt to '' if it takes no system message."
+            ) from None
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        return list(self.tokenizer(list(texts), add_special_tokens=False, verbose=False)["input_ids"]) if texts else []
+
+    def prompt_ids(self, conversations: Sequence[list[Message]]) -> list[list[int]]:
+        return self.encode([self.render(messages) for messages in conversations])
+
+    def split_end(self, ids: Sequence[int]) -> tuple[list[int], bool]:
+        """The generated ids without the end token, and whether there was one."""
+        finished = bool(ids) and ids[-1] in self.stop_ids
+        return list(ids[:-1] if finished else ids), finished
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """Drops special tokens, but not the think, answer and tool tags, which some models make special."""
+        shown = [token for token in ids if token not in self._hidden_ids]
+        return str(self.tokenizer.decode(shown, skip_special_tokens=False, clean_up_tokenization_spaces=False))

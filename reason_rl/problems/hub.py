@@ -1,0 +1,53 @@
+"""Finds a model's files once, so that the trainer, the reference model and vLLM all load the same ones."""
+
+import json
+import os
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from reason_rl.errors import UserError, first_line
+
+_SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken", "*.py"]
+
+
+@cache
+def model_folder(name: str, revision: str | None = None, weights: bool = True) -> Path:
+    """A local folder as it is; otherwise a download from the Hugging Face Hub or ModelScope."""
+    folder = Path(name).expanduser()
+    if not folder.is_dir():
+        if folder.exists() or name.startswith((".", "/", "~")) or name.count("/") > 1:
+            raise UserError(f"model_name_or_path: {name} is not a folder. Name a model's folder or a Hub model.")
+        folder = _download(name, revision, _SMALL_FILES + ["*.safetensors"] * weights)
+        if weights and not any(folder.glob("*.safetensors")):
+            folder = _download(name, revision, [*_SMALL_FILES, "pytorch_model*.bin"])
+    if not (folder / "config.json").is_file() and not (folder / "adapter_config.json").is_file():
+        mend = f"Use {folder / 'final'}" if (folder / "final").is_dir() else "Name a folder that transformers saved"
+        raise UserError(f"model_name_or_path: {name} has no config.json. {mend}.")
+    return folder
+
+
+def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
+    if os.environ.get("USE_MODELSCOPE_HUB", "").lower() in ("1", "true", "yes"):
+        try:
+            from modelscope import snapshot_download
+        except ImportError:
+            raise UserError("USE_MODELSCOPE_HUB is set, but ModelScope is missing: pip install modelscope.") from None
+    else:
+        from huggingface_hub import snapshot_download
+    try:
+        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns))
+    except Exception as error:  # each hub has its own tree of errors, and the mend is the same
+        raise UserError(
+            f"model_name_or_path: {name} is no folder here and can't be downloaded ({first_line(error)}). Check the "
+            "name and model_revision, run `hf auth login` if it is gated, or set USE_MODELSCOPE_HUB=1 for ModelScope."
+        ) from None
+
+
+def read_config(folder: Path, name: str = "config.json") -> dict[str, Any]:
+    """One of a model's JSON files, or nothing where it has none."""
+    path = folder / name
+    try:
+        return dict(json.loads(path.read_text(encoding="utf-8-sig"))) if path.is_file() else {}
+    except ValueError as error:
+        raise UserError(f"{path} is damaged: {first_line(error)}. Download or save the model again.") from None

@@ -1,0 +1,147 @@
+"""Where problems come from, and how they are put to the model."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from reason_rl.recipe.section import Section, as_list, switch_on
+
+Task = Literal["math", "choice", "text", "gym", "tool_call"]
+AnswerFormat = Literal["marked", "free"]
+
+
+class GymTask(Section):
+    """One reasoning-gym task of a mix."""
+
+    weight: float = Field(1.0, gt=0)
+    """Its share of the mix, relative to the other tasks."""
+    config: dict[str, Any] = Field(default_factory=dict)
+    """The task's own settings. A curriculum sets these itself."""
+    level: int = Field(0, ge=0)
+    """The curriculum level to start at."""
+
+
+class Source(Section):
+    """A set of problems."""
+
+    source: str | dict[str, GymTask]
+    """A Hub name, a file, a folder, `builtin:NAME`, or a mapping of reasoning-gym tasks."""
+    subset: str | None = None
+    """The Hub data set's configuration."""
+    split: str | None = None
+    """The split of a Hub data set or saved folder. By default `train` for training and `test` for a benchmark."""
+    prompt_column: str | None = None
+    """The column with the question or the chat messages, where it has an unusual name."""
+    answer_column: str | None = None
+    """The column with the reference answer; `a.b` reaches into a nested one."""
+    tolerance: float | None = Field(None, ge=0, lt=1)
+    """The relative error allowed in a numeric answer. By default it must be exact."""
+    limit: int | None = Field(None, ge=1)
+    """Use only this many problems. For reasoning-gym, the size of an epoch (10,000) or of a benchmark (128)."""
+
+    @field_validator("source", mode="before")
+    @classmethod
+    def _tasks_may_be_bare_names(cls, value: Any) -> Any:
+        if isinstance(value, list) and all(isinstance(name, str) for name in value):
+            if any("/" in name or "." in name for name in value):
+                raise ValueError("takes one source. To train on several files, put them in one folder")
+            value = dict.fromkeys(value)
+        if not value:
+            raise ValueError("must name a Hub data set, a file, a folder or reasoning-gym tasks")
+        if isinstance(value, dict):
+            return {name: {} if task is None else task for name, task in value.items()}
+        return value
+
+
+class Benchmark(Source):
+    """A held-out set. Its `source` may also be a benchmark's name, and a bare string stands for `source`."""
+
+    name: str | None = None
+    """Its name in tables and metrics. By default the source's."""
+    judge: Task | None = None
+    """By default a named benchmark's own judge, else `data.task`."""
+    answer_format: AnswerFormat | None = None
+    """By default `data.answer_format`."""
+    samples: int | None = Field(None, ge=1, le=4096)
+    """Completions per problem."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_name(cls, value: Any) -> Any:
+        if isinstance(value, dict) and "source" not in value and "name" in value:
+            return {**value, "source": value["name"]}
+        return {"source": value} if isinstance(value, str) else value
+
+
+Benchmarks = Annotated[list[Benchmark], BeforeValidator(as_list)]
+
+
+class Example(Section):
+    """A worked exchange that goes before every question."""
+
+    user: str
+    """The question."""
+    assistant: str
+    """The reply to imitate."""
+
+
+class Curriculum(Section):
+    """Moves each reasoning-gym task through its difficulty levels."""
+
+    mode: Literal["adaptive", "automatic"] = "adaptive"
+    """`adaptive` follows the scores; `automatic` goes up every `update_steps`."""
+    last_k: int = Field(20, ge=1)
+    """How many of a task's latest completions are averaged."""
+    success_threshold: float = Field(0.7, ge=0, le=1)
+    """Above this average, go up a level."""
+    failure_threshold: float = Field(0.1, ge=0, le=1)
+    """Below this average, go down a level."""
+    update_steps: int = Field(30, ge=1)
+    """Steps between levels in `automatic` mode."""
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.failure_threshold > self.success_threshold:
+            raise ValueError("needs failure_threshold to be at most success_threshold")
+        return self
+
+
+class Data(Source):
+    """The training problems, and the prompt and judge that all three scripts share."""
+
+    task: Task = "math"
+    """The judge. `text` is for free-text references. A mapping of tasks in `source` implies `gym`."""
+    answer_format: AnswerFormat = "marked"
+    """`marked` needs a box or `<answer>` tags; `free` otherwise takes the last value in the text."""
+    tool_variant: Literal["binary", "no_think", "partial_format", "partial_name"] = "binary"
+    """How the tool-call judge scores."""
+    system_prompt: str | None = None
+    """Replaces the rows' own system message; an empty string removes it."""
+    instruction: str | None = None
+    """Added after the question, unless the row already asks for the same."""
+    examples: list[Example] = Field(default_factory=list)
+    """Exchanges that show a small model the format."""
+    max_prompt_length: int = Field(2048, ge=1)
+    """Training problems with more prompt tokens than this are set aside and counted."""
+    validation: float | Benchmarks = Field(default_factory=list)
+    """Held-out sets, written as `evaluation.benchmarks`; or a share (below 1) or count of the source."""
+    curriculum: Annotated[Curriculum | None, BeforeValidator(switch_on)] = None
+    """A curriculum over the reasoning-gym tasks."""
+
+    @field_validator("validation", mode="before")
+    @classmethod
+    def _share_or_count(cls, value: Any) -> Any:
+        if isinstance(value, bool) or (isinstance(value, int | float) and (value < 0 or (value > 1 and value % 1))):
+            raise ValueError("must be a list of sets, a share below 1 or a whole number of problems")
+        return value
+
+    @model_validator(mode="after")
+    def _gym_goes_with_tasks(self) -> Self:
+        is_mix = isinstance(self.source, dict)
+        if is_mix and "task" not in self.model_fields_set:
+            self.task = "gym"
+        if is_mix != (self.task == "gym"):
+            raise ValueError("needs `task: gym` and a mapping of tasks in `source` together, as in `{chain_sum: {}}`")
+        if self.curriculum and not is_mix:
+            raise ValueError("has a curriculum, which needs reasoning-gym tasks in `source`")
+        return self

@@ -1,0 +1,193 @@
+"""One typed recipe for all three scripts."""
+
+import argparse
+import importlib.metadata
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from reason_rl import __version__
+from reason_rl.errors import Faults, suggestion
+from reason_rl.recipe.data import Data
+from reason_rl.recipe.document import apply_overrides, find_recipe, read_document, read_environment
+from reason_rl.recipe.explain import explain, wrong_value
+from reason_rl.recipe.stages import Evaluation, Generation, Prep, Sampling
+from reason_rl.recipe.training import Judge, Training
+from reason_rl.recipe.trl_keys import OUR_DEFAULTS, trl_keys, typed_value
+from reason_rl.storage import check_version, write_text
+
+RECIPE_FORMAT = 1
+OWN_FUNCTION = "FILE.py:FUNCTION"  # its entry in the table of rewards serves every name of that shape
+SECTIONS: dict[str, type[BaseModel]] = {
+    "data": Data,
+    "prep": Prep,
+    "training": Training,
+    "judge": Judge,
+    "generation": Generation,
+    "evaluation": Evaluation,
+}
+_LIBRARIES = ("torch", "transformers", "trl", "accelerate", "deepspeed", "peft", "vllm", "datasets", "math-verify")
+# What the users of open-r1 and of older TRL releases bring along.
+_KNOWN_ELSEWHERE = {
+    "dataset_name": "data.source",
+    "dataset_config": "data.subset",
+    "dataset_prompt_column": "data.prompt_column",
+    "reward_funcs": "rewards, with one key for each",
+    "reward_weights": "`weight` under each reward",
+    "torch_dtype": "dtype",
+    "model": "model_name_or_path",
+    "lr": "learning_rate",
+    "warmup_ratio": "warmup_steps, which also takes a share below 1",
+    "overwrite_output_dir": "a new output_dir: a run is never overwritten",
+}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    path: Path
+    trl_given: dict[str, Any]  # the top-level keys that the recipe sets, over our defaults
+    trl: dict[str, Any]  # the same, over all of TRL's defaults
+    rewards: dict[str, Any]  # each reward, built, under its key
+    data: Data
+    prep: Prep | None
+    training: Training
+    judge: Judge
+    generation: Generation
+    evaluation: Evaluation
+
+    @property
+    def model(self) -> str:
+        return str(self.trl["model_name_or_path"])
+
+    @property
+    def output_dir(self) -> Path:
+        return Path(self.trl["output_dir"]).expanduser()
+
+    def sampling(self, section: Sampling | None = None) -> dict[str, Any]:
+        """max_tokens, temperature, top_p, top_k and seed: the section's where it sets them, else training's."""
+        settings = {key: self.trl[key] for key in ("temperature", "top_p", "top_k", "seed")}
+        own = section.model_dump(include=set(Sampling.model_fields), exclude_none=True) if section else {}
+        return {"max_tokens": self.trl["max_completion_length"], **settings, **own}
+
+    def resolved(self) -> dict[str, Any]:
+        sections = {name: getattr(self, name) for name in SECTIONS}
+        return {
+            **self.trl_given,
+            "rewards": {name: reward.model_dump(mode="json") for name, reward in self.rewards.items()},
+            **{name: section.model_dump(mode="json") for name, section in sections.items() if section},
+        }
+
+    def save(self, path: Path) -> None:
+        """Writes the resolved recipe, which is itself a recipe."""
+        stamp: dict[str, Any] = {"format_version": RECIPE_FORMAT, "reason-rl": __version__}
+        for library in _LIBRARIES:
+            with suppress(importlib.metadata.PackageNotFoundError):
+                stamp[library] = importlib.metadata.version(library)
+        write_text(path, yaml.safe_dump({**self.resolved(), "saved_with": stamp}, sort_keys=False, allow_unicode=True))
+
+
+def recipe_parser(description: str | None) -> argparse.ArgumentParser:
+    """Parse with `parse_known_args`, and hand what is left over to `load_recipe`."""
+    parser = argparse.ArgumentParser(
+        description=description,
+        epilog="Any recipe key can be overridden: --learning_rate 2e-6 --data.source my.jsonl",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--config", required=True, help="a YAML recipe, or the name of a shipped one")
+    return parser
+
+
+def load_recipe(config: str | Path, overrides: Sequence[str], reward_table: Mapping[str, type[BaseModel]]) -> Recipe:
+    """Reads, overrides and checks a recipe. The UserError lists all of its faults."""
+    path = find_recipe(str(config))
+    document = read_document(path)
+    reader = _Reader(path)
+    read_environment(document, reader.origins)
+    apply_overrides(document, overrides, reader.origins)
+    if isinstance(stamp := document.pop("saved_with", None), dict):
+        check_version(path, stamp.get("format_version"), RECIPE_FORMAT)
+
+    sections: dict[str, Any] = {}
+    for name, model in SECTIONS.items():
+        content = document.pop(name, None)
+        absent = name == "prep" and content is None
+        sections[name] = None if absent else reader.section(model, content, name)
+    reward_options = document.pop("rewards", None)
+    given = {"output_dir": f"runs/{path.stem}", **OUR_DEFAULTS, **reader.top_level(document)}
+    trl = {name: key.default for name, key in trl_keys().items()} | given
+    context = {"max_completion_length": trl["max_completion_length"], "recipe_folder": path.parent}
+    rewards = reader.rewards(reward_options, reward_table, context)
+    reader.faults.raise_any()
+    return Recipe(path, given, trl, rewards, **sections)
+
+
+class _Reader:
+    """Checks each part, and blames a fault on the file, the command line or the environment."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.origins: dict[str, str] = {}
+        self.faults = Faults()
+
+    def origin(self, key: str) -> str:
+        return next((source for name, source in self.origins.items() if f"{key}.".startswith(f"{name}.")), "") or str(
+            self.path
+        )
+
+    def fault(self, key: str, text: str) -> None:
+        self.faults.add(f"{self.origin(key)}: {text}")
+
+    def section(self, model: type[BaseModel], content: Any, key: str, context: dict[str, Any] | None = None) -> Any:
+        try:
+            return model.model_validate({} if content is None else content, context=context)
+        except ValidationError as error:
+            self.faults.add(*explain(error, model, key, self.origin))
+            return None
+
+    def top_level(self, document: dict[str, Any]) -> dict[str, Any]:
+        values = {}
+        nested = {key: f"{name}.{key}" for name, model in reversed(SECTIONS.items()) for key in model.model_fields}
+        for key, value in document.items():
+            if key in _KNOWN_ELSEWHERE:
+                self.fault(key, f"{key} is not a key here. Use {_KNOWN_ELSEWHERE[key]}.")
+            elif key not in trl_keys():
+                hint = suggestion(key, [*trl_keys(), *SECTIONS, "rewards"]) or " See docs/recipe-keys.md."
+                if key in nested or key in nested.values():
+                    hint = f" Did you mean {nested.get(key, key)}, indented under its section?"
+                self.fault(key, f"{key} is not a key.{hint}")
+            else:
+                try:
+                    values[key] = typed_value(key, value)
+                except ValueError as error:
+                    self.fault(key, wrong_value(key, value, str(error)))
+        if not document.get("model_name_or_path"):
+            self.fault("model_name_or_path", "model_name_or_path is missing. Set it to a Hub name or a folder.")
+        if "output_dir" in values and not values["output_dir"]:
+            self.fault("output_dir", "output_dir is empty. Name a folder for the run.")
+        return values
+
+    def rewards(self, content: Any, table: Mapping[str, type[BaseModel]], context: dict[str, Any]) -> dict[str, Any]:
+        if content is None:
+            content = ["accuracy"]
+        if isinstance(content, str):
+            content = [content]
+        if isinstance(content, list) and all(isinstance(name, str) for name in content):
+            content = dict.fromkeys(content)
+        if not content or not isinstance(content, dict):
+            self.fault("rewards", wrong_value("rewards", content, "must map names to options, as in {cosine: {}}"))
+            return {}
+        built = {}
+        for name, options in content.items():
+            key = f"rewards.{name}"
+            model = table.get(OWN_FUNCTION if ".py:" in name else name)
+            if model is None:
+                self.fault(key, f"{key} is not a reward.{suggestion(name, table)} There are: {', '.join(table)}.")
+            else:
+                built[name] = self.section(model, options, key, {**context, "name": name})
+        return built

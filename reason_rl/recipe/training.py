@@ -1,0 +1,94 @@
+"""Our own training settings, beside TRL's top-level ones."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from reason_rl.recipe.section import Section, switch_on
+
+
+class Judge(Section):
+    """The worker pool that judges completions, in every script."""
+
+    workers: int | None = Field(None, ge=1, le=256)
+    """Worker processes per rank. By default the rank's share of the cores, at most 8."""
+    timeout: float = Field(5.0, gt=0)
+    """Seconds that one completion may take."""
+    memory_mb: int = Field(2048, ge=256)
+    """Memory that one worker may take."""
+
+
+class GroupFilter(Section):
+    """Drops groups that teach little, and draws fresh problems until the batch is full."""
+
+    rule: Literal["dapo", "rlpr"]
+    """`dapo` drops groups with no spread; `rlpr` drops those whose deviation is under a moving average's share."""
+    looks_at: Literal["reward", "correctness"] = "reward"
+    """The spread of the total reward, or of right and wrong. A length reward almost never leaves the first at 0."""
+    max_rounds: int = Field(4, ge=1, le=100)
+    """Generation rounds per batch. After them, dropped groups fill the rest."""
+    ratio: float = Field(0.99, ge=0, le=1)
+    """`rlpr`: the weight of the old average."""
+    beta: float = Field(0.5, ge=0)
+    """`rlpr`: the share of the average that a group must reach."""
+    ema_start_step: int = Field(6, ge=1)
+    """`rlpr`: the first step that counts in the average."""
+    filter_start_step: int = Field(11, ge=1)
+    """`rlpr`: the first step that drops groups."""
+    lagged: bool = False
+    """`rlpr`: OpenBMB's schedule, which averages earlier steps only and may drop every group."""
+
+
+class SkipFlatProblems(Section):
+    """Draws a problem less often while its groups come out flat."""
+
+    floor: float = Field(0.1, gt=0, le=1)
+    """The least share of passes in which any problem is drawn."""
+    decay: float = Field(0.4, gt=0, le=1)
+    """Each flat group in a row multiplies the problem's share by this."""
+    looks_at: Literal["reward", "correctness"] = "reward"
+    """Flat means equal total rewards, or all right or all wrong."""
+
+
+class StopLoops(Section):
+    """Ends a completion that repeats one run of tokens, and rewards it as if it had reached the cap."""
+
+    min_pattern_size: int = Field(8, ge=1)
+    """The shortest run, in tokens."""
+    max_pattern_size: int = Field(128, ge=1, le=4096)
+    """The longest run."""
+    min_count: int = Field(20, ge=2)
+    """How many times in a row it must occur."""
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.min_pattern_size > self.max_pattern_size:
+            raise ValueError("needs min_pattern_size to be at most max_pattern_size")
+        return self
+
+
+class Training(Section):
+    """How the trainer spends its compute and guards the run."""
+
+    packing: bool = True
+    """The packed update, which gives TRL's gradient for less work."""
+    pack_tokens: int | None = Field(None, ge=1)
+    """Tokens per packed pass. By default `per_device_train_batch_size` full-length rows, as TRL needs room for."""
+    group_filter: GroupFilter | None = None
+    """A filter on groups, with refill."""
+    skip_flat_problems: Annotated[SkipFlatProblems | None, BeforeValidator(switch_on)] = None
+    """Off by default, since it changes what is trained on."""
+    stop_loops: Annotated[StopLoops | None, BeforeValidator(switch_on)] = None
+    """Off by default, since it changes what is trained on."""
+    save_minutes: float = Field(30.0, gt=0)
+    """Save at least this often, beside `save_steps`."""
+    keep_best: bool = True
+    """Keep the checkpoint with the best validation accuracy as well as the last."""
+    stall_minutes: float = Field(30.0, gt=0)
+    """A rank that stays in one phase of a step for this long prints where it is."""
+    show_completions: int = Field(2, ge=0)
+    """Completions printed, with their rewards, at the first step and at each validation."""
+    allow_changes: bool = False
+    """Resume although the recipe or the data has changed."""
+    check_memory: bool = True
+    """Refuse a launch that the memory estimate says won't fit."""
