@@ -1,0 +1,146 @@
+"""Compares formulas with math-verify. Only workers import this module."""
+
+import logging
+import re
+from collections.abc import Sequence
+from fractions import Fraction
+from functools import lru_cache
+from typing import Any
+
+import sympy
+from latex2sympy2_extended import NormalizationConfig, latex2sympy
+from latex2sympy2_extended.latex2sympy2 import ConversionConfig
+from math_verify import verify
+from math_verify.grader import is_equation, is_relation, should_treat_as_complex
+
+from reason_rl.judging.equality import equal_to_any
+from reason_rl.judging.notation import plain_number
+
+logging.getLogger("math_verify").setLevel(logging.ERROR)
+
+MAX_DIGITS = 100_000  # a number beyond this is compared as written, never worked out
+
+_NORMALISATION = NormalizationConfig(basic_latex=True, malformed_operators=True, boxed="none")
+# The parser's own rule for mixed numbers also reads `2(3)` as 5.
+_CONVERSION = ConversionConfig(interpret_as_mixed_fractions=False, lowercase_symbols=False)
+_MIXED_NUMBER = re.compile(r"(?<![\d.])(\d+) ?(\\frac\{\d+\}\{\d+\})")
+_DECIMAL = re.compile(r"(?<![\d.])\d*\.\d+(?:[eE][-+]?\d{1,3}(?!\d))?|(?<![\d.])\d+[eE]\d{1,3}(?!\d)")
+_ANGLE = re.compile(r"(\\(?:sin|cos|tan|cot|sec|csc)(?:\^\{\d\})? ?)(?:[({] ?([\d.]+) ?° ?[)}]|([\d.]+) ?°)")
+_LONE_I = re.compile(r"(?<![a-zA-Z\\_])i(?![a-zA-Z_])")
+
+
+def prepare(*_arguments: object) -> None:
+    """The parser builds its tables on first use, which is no part of any answer's time."""
+    _parse(r"\frac{x^{2}}{2}+\sqrt{3}", False)
+
+
+def score(references: Sequence[str], answer: str, tolerance: float) -> float:
+    return float(equal_to_any(references, answer, tolerance, _formulas_equal))
+
+
+def _formulas_equal(reference: str, answer: str, tolerance: float) -> bool:
+    is_complex = any(should_treat_as_complex(text) or _LONE_I.search(text) for text in (reference, answer))
+    expected, given = _parse(reference, is_complex), _parse(answer, is_complex)
+    if expected is None or given is None:
+        return False
+    if _too_large(expected) or _too_large(given):
+        return bool(expected == given)
+    if is_equation(given) and not is_equation(expected):
+        # math-verify reads only the end of `6 = 7`; every number in a chain must be the answer.
+        links = [given] if isinstance(given, sympy.Eq) else given._unsorted_args
+        sides = [link.lhs for link in links if not link.lhs.free_symbols] + [links[-1].rhs]
+        return all(_parsed_equal(expected, side, tolerance) for side in sides)
+    return _parsed_equal(expected, given, tolerance)
+
+
+def _parsed_equal(expected: Any, given: Any, tolerance: float) -> bool:
+    if _is_scalar(expected) and _is_scalar(given):
+        expected, given = expected.doit(), given.doit()
+        gap = _relative_gap(expected, given)
+        if gap is not None and gap > max(tolerance, 1e-20):
+            return False
+        if gap is not None and tolerance and not (expected.free_symbols or given.free_symbols):
+            return True
+        # math-verify compares a bare number or symbol by form only, so `1` would differ from `sin²x + cos²x`.
+        if expected.is_Atom != given.is_Atom and gap is not None:
+            return bool((expected - given).equals(0))
+    if isinstance(expected, sympy.Set) or isinstance(given, sympy.Set):
+        expected, given = _as_set(expected), _as_set(given)
+    return bool(verify(expected, given, numeric_precision=100, allow_set_relation_comp=True, timeout_seconds=None))
+
+
+@lru_cache(maxsize=1024)
+def _parse(text: str, is_complex: bool) -> Any:
+    """All of the text or nothing: math-verify's own `parse` falls back on a fragment."""
+    text = _ANGLE.sub(r"\1(\\frac{\2\3 \\pi}{180})", text)
+    text = _MIXED_NUMBER.sub(r"(\1+\2)", text).replace("°", "").replace("¤", "").replace("%", r"\%")
+    text = _DECIMAL.sub(lambda match: _as_latex(Fraction(match.group())), text)
+    # The parser drops primes, and `y'` is not `y`.
+    text = re.sub(r"(?<=[a-zA-Z])'+", lambda primes: f"_{{p{len(primes.group())}}}", text)
+    if (number := plain_number(text)) is not None:
+        return sympy.Rational(number.numerator, number.denominator)
+    try:
+        parsed = latex2sympy(
+            text, is_real=not is_complex, normalization_config=_NORMALISATION, conversion_config=_CONVERSION
+        )
+    except MemoryError:
+        raise
+    except Exception:  # the parser raises bare exceptions for what it cannot read
+        return None
+    if is_complex and _is_scalar(parsed) and not _too_large(parsed):
+        return parsed.xreplace({symbol: sympy.I for symbol in parsed.free_symbols if symbol.name == "i"})
+    return parsed
+
+
+def _as_latex(number: Fraction) -> str:
+    return rf"(\frac{{{number.numerator}}}{{{number.denominator}}})"
+
+
+def _is_scalar(parsed: Any) -> bool:
+    return isinstance(parsed, sympy.Expr) and not parsed.is_Matrix
+
+
+def _as_set(parsed: Any) -> Any:
+    """`x < 1 or x > 4` is parsed as a set of two inequalities."""
+    parts = parsed.args if isinstance(parsed, sympy.FiniteSet) else ()
+    if parts and all(is_relation(part) and not is_equation(part) for part in parts) and len(parsed.free_symbols) == 1:
+        return sympy.Union(*(part.as_set() for part in parts))
+    return parsed
+
+
+def _too_large(parsed: Any) -> bool:
+    """Looks at inner terms first, so that each size is estimated from parts already known to be modest."""
+    if not isinstance(parsed, sympy.Basic):
+        return False
+    for term in sympy.postorder_traversal(parsed):
+        if isinstance(term, sympy.Pow | sympy.exp):
+            base, count = term.as_base_exp()
+            size = _size(base)
+            digits = abs(sympy.log(size, 10).evalf(5)) if size else 1
+        elif isinstance(term, sympy.factorial | sympy.gamma):
+            count, digits = term.args[0], 5
+        else:
+            continue
+        if _size(count) * digits > MAX_DIGITS:
+            return True
+    return False
+
+
+def _size(term: Any) -> Any:
+    size = abs(term.evalf(15)) if _is_scalar(term) and term.is_number else sympy.S.Zero
+    return size if size.is_Number and size.is_finite else sympy.S.Zero
+
+
+def _relative_gap(expected: Any, given: Any) -> float | None:
+    """How far apart two formulas are at one point, or None if that cannot be told.
+
+    This refutes most wrong answers without a costly simplification, however tiny their values are.
+    """
+    symbols = sorted(expected.free_symbols | given.free_symbols, key=str)
+    point = {symbol: sympy.Float(f"0.{37 + 11 * index}13", 50) for index, symbol in enumerate(symbols)}
+    try:
+        first, second = (side.evalf(30, subs=point, strict=True) for side in (expected, given))
+        gap = abs(first - second) / (abs(first) or abs(second) or 1)
+        return float(gap) if gap.is_finite else None
+    except (ArithmeticError, TypeError, ValueError):
+        return None

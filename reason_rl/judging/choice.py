@@ -1,0 +1,71 @@
+"""Reads the letter that a reply to a multiple-choice question picks."""
+
+import re
+from collections.abc import Sequence
+from string import ascii_uppercase
+
+from reason_rl.judging.equality import MAX_ANSWER, plain_text
+from reason_rl.judging.extraction import TAIL, marked_answers, stated_answers
+from reason_rl.judging.notation import normalise, squeezed
+from reason_rl.judging.tags import after_reasoning
+
+_MARKUP = re.compile(r"\\text|[{}*`\"]")
+_LEADING_LETTER = re.compile(
+    r"(?:(?i:option|choice|letter) ?)?"
+    # "A" and "I" also start sentences, and a small letter counts only in brackets or alone.
+    r"(?:[(\[] ?([A-Za-z]) ?[)\]]|([A-Za-z])\)?\.?$|([a-z])\)|(?![AI] (?!or |and |because |since |is )[a-z])([A-Z])(?![\w'^+=]|-\w))"
+)
+_END_OF_PICK = re.compile(r"\b(?:because|since|as|while|whereas|not)\b|\. (?!Or\b|Maybe\b|Perhaps\b)")
+_HEDGE = re.compile(
+    r"(?:(?i:\b(?:or|and|maybe|perhaps|possibly|also|be))\b|^[ )]*[,/&;+|]|^ )[ (]*(?i:option |choice )?\(?"
+    r"\b([A-Z])(?![\w'])(?!(?<=[AI]) [a-z]{3})|\(([A-Z])\)|(?:or|and|,) ?\(([a-z])\)"
+)
+_BRACKETED_LETTER = re.compile(r"(?:\([A-Z]\)(?:,| or| and|/) ?)*\([A-Z]\)|(?i:option|choice) [A-Z]\b[^\n]*")
+
+
+def offered_letters(choices: Sequence[str] | None) -> str:
+    return ascii_uppercase[: len(choices)] if choices else ascii_uppercase
+
+
+def picked_letter(text: str, finished: bool, free: bool, choices: Sequence[str] | None) -> str | None:
+    """The one letter a completion commits to. A hedge commits to none."""
+    reply = after_reasoning(text, finished)
+    marked = marked_answers(reply)
+    if marked is None or not (marked or finished) or sum(map(len, marked)) > MAX_ANSWER:
+        return None
+    if marked:
+        picks = [letters_in(answer, choices) or {"?"} for answer in marked]
+    else:
+        picks = [found for line in stated_answers(reply)[-20:] if (found := letters_in(line, choices))]
+    if not picks and free:
+        tail = reply.strip()[-TAIL:]
+        last_line = tail.rpartition("\n")[2]
+        # The last line of a list of options is no pick.
+        lists_options = len(re.findall(r"(?m)^\(?[A-Z][).:] ", tail)) > 1
+        candidates = [last_line, *_BRACKETED_LETTER.findall(last_line)[-1:]]
+        picks = [] if lists_options else [found for line in candidates if (found := letters_in(line, choices))][:1]
+    letters = set().union(*picks)
+    return letters.pop() if len(letters) == 1 and letters <= set(offered_letters(choices)) else None
+
+
+def letters_in(answer: str, choices: Sequence[str] | None) -> set[str]:
+    """The letter that an answer opens with and any it hedges with, or the letter of the option that it spells out."""
+    answer = normalise(answer)
+    options = dict(
+        zip(ascii_uppercase, (_wording(normalise(str(c)[:MAX_ANSWER])) for c in choices or ()), strict=False)
+    )
+    bare = " ".join(_MARKUP.sub(" ", answer).split())
+    leading = _LEADING_LETTER.match(bare)
+    rest = bare[leading.end() :] if leading else bare
+    spelled = {letter for letter, option in options.items() if option == _wording(answer)}
+    if not leading or (spelled and rest):
+        return spelled
+    letter = next(filter(None, leading.groups())).upper()
+    if quoted := {other for other, option in options.items() if option and option == _wording(rest.lstrip(" ).:,"))}:
+        return {letter} if letter in quoted else {letter, *quoted}
+    hedges = {"".join(groups).upper() for groups in _HEDGE.findall(_END_OF_PICK.split(rest)[0])}
+    return {letter} | hedges & set(offered_letters(choices))
+
+
+def _wording(text: str) -> str:
+    return squeezed(plain_text(_MARKUP.sub(" ", text)))

@@ -1,0 +1,108 @@
+"""Finds the answer in a reply: boxes, answer tags, a stated answer, or the last value."""
+
+import re
+from typing import NamedTuple
+
+from reason_rl.judging.tags import after_reasoning, blocks
+
+# Unmarked answers are sought only this far from the end, which bounds the time of the patterns below.
+TAIL = 2000
+
+_BOX = re.compile(r"\\(?:boxed|fbox|framebox)(?![a-zA-Z])\s*")
+_BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
+_BARE_ARGUMENT = re.compile(r"-?\d[^\s$]*?(?=[.,]?(?:[\s$]|\\[)\]]|\Z))|\\[a-zA-Z]+(?=\$)|[a-zA-Z](?=\$)")
+_STATEMENT = re.compile(r"\b(final )?answer[* ]{0,4}(?:(?:is|would be|should be)\b[* ]{0,4}:?|[:：])[*\s]*", re.I)
+_MATH_SPAN = re.compile(
+    r"\$\$([^$]+)\$\$|\\\[(.{1,400}?)\\\]|\\\((.{1,400}?)\\\)"
+    # Prices also start with a dollar sign, so a span must hug its content or open with a space on both sides.
+    r"|(?<![\\\d])\$([^\s$](?:[^$\n]*[^\s$=(+*/-])?| [^$\n]+ )\$(?![\d<]|\.\d)",
+    re.DOTALL,
+)
+_NUMBER = re.compile(
+    r"(?:(?<![\w)])[-−]\$?)?(?:\d+ \d+/\d+|(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)"
+    r"(?:[eE][-+]?\d+| ?(?:[x×*]|\\times) ?10\^\{?[-−]?\d+\}?|[/:]\d+)?(?: ?%| (?:million|billion|trillion)\b)?"
+)
+_FORMULA_SIGN = re.compile(r"[\\^√π]")
+_WORD = re.compile(r"[^\s=]+")
+
+
+class Box(NamedTuple):
+    start: int
+    end: int
+    content: str
+
+
+def group_end(text: str, start: int) -> int | None:
+    """The position after the brace that closes the one at `start`."""
+    depth = 0
+    for brace in _BRACE.finditer(text, start):
+        depth += {"{": 1, "}": -1}.get(brace.group(), 0)
+        if depth == 0:
+            return brace.end()
+    return None
+
+
+def boxes(text: str) -> list[Box] | None:
+    """The outermost boxes that hold something, or None if one is never closed."""
+    found = []
+    position = 0
+    while command := _BOX.search(text, position):
+        position = start = command.end()
+        content = ""
+        if text.startswith("{", start):
+            if (end := group_end(text, start)) is None:
+                return None
+            position, content = end, text[start + 1 : end - 1].strip()
+        elif bare := _BARE_ARGUMENT.match(text, start, start + 100):
+            position, content = bare.end(), bare.group()
+        if content:
+            found.append(Box(command.start(), position, content))
+    return found
+
+
+def marked_answers(reply: str) -> list[str] | None:
+    """The distinct contents of boxes and answer tags, or None if the reply breaks off inside one."""
+    boxed = boxes(reply)
+    if boxed is None or ("<answer>" in reply.rpartition("</answer>")[2]):
+        return None
+    tagged = [block.strip() for block in blocks(reply, "answer") if not _BOX.search(block)]
+    return list(dict.fromkeys(answer for answer in [box.content for box in boxed] + tagged if answer))
+
+
+def stated_answers(reply: str) -> list[str]:
+    """The rest of the line after each "the answer is" or "Answer:". Those called final overrule the others."""
+    tail = reply.rstrip()[-TAIL:]
+    statements = list(_STATEMENT.finditer(tail))
+    final = [statement for statement in statements if statement.group(1)]
+    lines = (tail[statement.end() :].partition("\n")[0].strip() for statement in final or statements)
+    return [line for line in lines if line]
+
+
+def last_value(reply: str) -> str | None:
+    """The last formula or number."""
+    tail = reply.rstrip()[-TAIL:]
+    spans = list(_MATH_SPAN.finditer(tail)) if "$" in tail or "\\" in tail else []
+    prose = tail[spans[-1].end() :] if spans else tail
+    for line in reversed(prose.splitlines()):
+        numbers = list(_NUMBER.finditer(line))
+        formulas = [word for word in _WORD.finditer(line) if _FORMULA_SIGN.search(word.group())]
+        if formulas and (not numbers or formulas[-1].start() <= numbers[-1].start() < formulas[-1].end()):
+            return formulas[-1].group().strip(".,;*")
+        if numbers:
+            return numbers[-1].group()
+    return next(filter(None, spans[-1].groups())).strip() if spans else None
+
+
+def extract_answer(text: str, finished: bool, free: bool, prose: bool = False) -> str | None:
+    """A completion's answer. Several different ones are one list, so that a spray of guesses is never paid."""
+    reply = after_reasoning(text, finished)
+    marked = marked_answers(reply)
+    if marked:
+        return ", ".join(marked)
+    if marked is None or not (free and finished):
+        return None
+    stated = stated_answers(reply)
+    if stated and (prose or last_value(reply[reply.rindex(stated[-1]) :]) is None):
+        return stated[-1]
+    lone_line = reply.strip() if "\n" not in reply.strip() else None
+    return last_value(reply) or lone_line or None

@@ -1,0 +1,118 @@
+"""One spelling for the many ways to typeset an answer, and the exact value of a plain number."""
+
+import re
+import unicodedata
+from fractions import Fraction
+
+from reason_rl.judging.extraction import group_end
+
+_SIGNS = str.maketrans(
+    dict.fromkeys("−–—‐‑", "-")
+    | dict.fromkeys("°º˚", r"^\circ ")
+    | dict.fromkeys("·⋅∙", r"\cdot ")
+    | {"×": r"\times ", "÷": r"\div ", "±": r"\pm ", "∓": r"\mp ", "∞": r"\infty ", "∪": r"\cup ", "∩": r"\cap "}
+    | {"≤": r"\le ", "≥": r"\ge ", "≠": r"\ne ", "≈": r"\approx ", "∈": r"\in ", "∅": r"\emptyset "}
+    | {"π": r"\pi ", "θ": r"\theta ", "α": r"\alpha ", "β": r"\beta ", "λ": r"\lambda ", "ω": r"\omega "}
+    | {"√": r"\sqrt ", "∛": r"\sqrt[3] ", "⟨": r"\langle ", "⟩": r"\rangle ", "ℝ": r"\mathbb{R}"}
+    | {"℃": r"^\circ C", "℉": r"^\circ F", "。": ".", "、": ",", "’": "'", "\u200b": ""}
+    | {sign: " " + unicodedata.normalize("NFKC", sign).replace("⁄", "/") for sign in "½⅓⅔¼¾⅕⅖⅗⅘⅙⅚⅛⅜⅝⅞"}
+)
+_SUPERSCRIPT = re.compile("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻ⁿ]+")
+_SUBSCRIPT = re.compile("[₀-₉]+")
+_STYLE = re.compile(r"\\(?:boxed|fbox|mathbf|boldsymbol|bm|underline|(?:text)?color\{\w+\}) ?(?=\{)")
+_REWRITES = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in [
+        (r"(?<=\d)(?:\{,\}|,\\! ?|\\,|\\ )(?=\d{3}(?!\d))", ""),
+        (r"\{,\}", ","),
+        (r"(\\\\)|\\[,;:! ]|\\q?quad\b|~|\\hspace\{[^{}]*\}", r"\1 "),
+        (r"\\\$", "¤"),
+        (r"(\\\\)|\$|\\[()\[\]]", r"\1"),
+        (r"\\(?:left|right)\.|\\(?:left|right|[bB]igg?[lr]?|displaystyle|textstyle|rm|bf)(?![a-zA-Z])", ""),
+        (r"\\[dtc]frac", r"\\frac"),
+        (r"\\[dt]binom", r"\\binom"),
+        (r"\\(?:text(?:bf|it|rm|sf|tt|normal)?|math(?:rm|it|sf|tt)|mbox) *\{", r"\\text{"),
+        (r"\\text\{ *\}", " "),
+        (r"\\text\{ *([-+\d.,/ ]+|[ei]|\\?%) *\}", r" \1"),
+        (r"\\(le|ge)q(?:slant)?(?![a-zA-Z])", r"\\\1"),
+        (r"<=", r"\\le "),
+        (r">=", r"\\ge "),
+        (r"\\neq(?![a-zA-Z])", r"\\ne"),
+        (r"\\lt(?![a-zA-Z])", "<"),
+        (r"\\gt(?![a-zA-Z])", ">"),
+        (r"\\lbrace", r"\\{"),
+        (r"\\rbrace", r"\\}"),
+        (r"\\varnothing|\\\{ *\\\}", r"\\emptyset "),
+        (r"\+ *\\infty(?= *(?:[,)\]]|$))", r"\\infty"),
+        (r"\+/-", r"\\pm "),
+        (r"\^ *(?:\\circ|\{ *\\circ *\})|\\(?:text)?degree", "°"),
+        (r"\\%", "%"),
+        (r"(?<![a-zA-Z\\])(sqrt|pi|(?:arc)?(?:sin|cos|tan)|ln|log|exp)(?![a-zA-Z])(?![^{}]* \w+\})", r"\\\1"),
+        (r"\\sqrt(\[\d\])?(?:  +(\d+(?:\.\d+)?)| *\(([^()]*)\)| *(\d+|[a-zA-Z]))", r"\\sqrt\1{\2\3\4}"),
+        (r"\\frac *(\d) *(\d)", r"\\frac{\1}{\2}"),
+        (r"\\frac *(\w) *(?=\{)", r"\\frac{\1}"),
+        (r"(\\frac *\{[^{}]*\}) *(\w)", r"\1{\2}"),
+        (r"(?<=[\w)]) *\*\* *(?=[\w(-])", "^"),
+        (r"\^ *(-?\d+(?:\.\d+)?)", r"^{\1}"),
+        (r"_ *(\d+)", r"_{\1}"),
+        (r" +", " "),
+    ]
+]
+_LEAD_IN = re.compile(
+    r"^(?:\\text\{ ?)(?:the )?(?:final )?answer(?: is)?:? ?\}:? ?|^(?:the )?(?:final )?answer(?: is:?|:) ?", re.I
+)
+_SPARE_SPACE = re.compile(r"(?<!\d) | (?!\d)")
+
+_DECIMAL = r"(?:\d+\.?\d*|\.\d+)"
+_PLAIN = re.compile(rf"({_DECIMAL})(?:[eE]([-+]?\d{{1,4}}))?")
+_POWER_OF_TEN = re.compile(rf"(?:({_DECIMAL})(?:\\times|\\cdot|[*x]))?10\^\{{([-+]?\d{{1,4}})\}}")
+_FRACTION = re.compile(rf"(\d+)?\\frac\{{(-?{_DECIMAL})\}}\{{(-?{_DECIMAL})\}}|(?:(\d+) )?({_DECIMAL})/(-?{_DECIMAL})")
+_REPEATING = re.compile(r"(\d*)\.(\d*)\\(?:overline|bar)\{?(\d+)\}?")
+_SPACED_THOUSANDS = re.compile(r"\d{1,3}(?: \d{3})+")
+
+
+def normalise(text: str) -> str:
+    """Drops what is only typography. Afterwards `°` is a degree sign, `¤` a dollar sign and `\\text` any text style."""
+    if text.isascii() and text.isdigit():
+        return text
+    if not text.isascii():
+        text = _SUPERSCRIPT.sub(r"^{\g<0>}", _SUBSCRIPT.sub(r"_{\g<0>}", text))
+        text = unicodedata.normalize("NFKC", text.translate(_SIGNS)).translate(_SIGNS)
+    text = _without_styles(" ".join(text.split()))
+    for pattern, replacement in _REWRITES:
+        text = pattern.sub(replacement, text)
+    text = _LEAD_IN.sub("", text.strip())
+    text = text.removesuffix(".") if not text.endswith("..") else text
+    if text.startswith(("**", "`")):
+        text = text.strip("*`")
+    return text.strip(" ,;")
+
+
+def _without_styles(text: str) -> str:
+    while (style := _STYLE.search(text)) and (end := group_end(text, style.end())):
+        text = f"{text[: style.start()]} {text[style.end() + 1 : end - 1]} {text[end:]}"
+    return text
+
+
+def squeezed(text: str) -> str:
+    """Without spaces, but for those that keep two numbers apart."""
+    return _SPARE_SPACE.sub("", text)
+
+
+def plain_number(text: str) -> Fraction | None:
+    """The value of a normalised integer, decimal, fraction, mixed number or number in scientific notation."""
+    text = squeezed(text)
+    sign = -1 if text.startswith("-") else 1
+    text = text[1:] if text.startswith(("-", "+")) else text
+    if _SPACED_THOUSANDS.fullmatch(text):
+        text = text.replace(" ", "")
+    if match := _PLAIN.fullmatch(text) or _POWER_OF_TEN.fullmatch(text):
+        return sign * Fraction(match[1] or 1) * Fraction(10) ** int(match[2] or 0)
+    if match := _FRACTION.fullmatch(text):
+        whole, top, bottom = match.groups()[:3] if match[2] else match.groups()[3:]
+        if Fraction(bottom) and not (whole and not (top + bottom).isdigit()):
+            return sign * (int(whole or 0) + Fraction(top) / Fraction(bottom))
+    if match := _REPEATING.fullmatch(text):
+        whole, fixed, period = match.groups()
+        return sign * (int(whole + fixed or 0) + Fraction(int(period), 10 ** len(period) - 1)) / 10 ** len(fixed)
+    return None

@@ -1,0 +1,155 @@
+"""Judges completions: cheap cases at once, the rest in a bounded pool of worker processes."""
+
+import hashlib
+import os
+import pickle
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, Self
+
+from reason_rl.errors import UserError
+from reason_rl.judging.judges import begin_judging, reference_fault
+from reason_rl.judging.verdict import Job, Verdict
+from reason_rl.judging.worker_handle import WorkerHandle
+
+if TYPE_CHECKING:
+    from reason_rl.problems.problem import Problem
+
+MAX_DEFAULT_WORKERS = 8
+CACHE_SIZE = 16_384
+
+
+def default_workers() -> int:
+    """This rank's share of the node's CPUs."""
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    ranks = max(1, int(os.environ.get("LOCAL_WORLD_SIZE") or 1))
+    return max(1, min(MAX_DEFAULT_WORKERS, cpus // ranks))
+
+
+class JudgePool:
+    """Thread-safe. An answer may take `timeout` seconds of CPU time and `memory_mb` of memory."""
+
+    def __init__(self, workers: int | None = None, timeout: float = 5.0, memory_mb: int = 2048) -> None:
+        self._size = default_workers() if workers is None else workers
+        if not (self._size > 0 and timeout > 0 and memory_mb > 0):
+            raise UserError(
+                f"A judge pool's workers ({self._size}), timeout ({timeout}) and memory_mb ({memory_mb}) "
+                "must all be above 0."
+            )
+        self._timeout = timeout
+        self._memory_mb = memory_mb
+        self._closed = False
+        self._reset()
+
+    def _reset(self) -> None:
+        self._owner = os.getpid()
+        self._lock = threading.Lock()
+        self._queue: SimpleQueue[tuple[bytes, str | None, Future[Verdict]] | None] = SimpleQueue()
+        self._workers: dict[threading.Thread, WorkerHandle] = {}
+        self._unfinished = 0
+        # Holds unfinished jobs too, so that eight equal answers in a group are judged once.
+        self._cache: OrderedDict[bytes, Future[Verdict]] = OrderedDict()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
+
+    def start(self) -> None:
+        """Starts the workers and has them load math-verify, without waiting for them."""
+        for index in range(self._size):
+            self._enqueue(Job("algebra", (("x",), f"x+{index}", 0.0), None))
+
+    def submit(self, problem: "Problem", text: str, finished: bool = True) -> Future[Verdict]:
+        """`finished` is False when the length cap cut the completion off."""
+        outcome = begin_judging(problem, text, finished)
+        if isinstance(outcome, Job):
+            return self._enqueue(outcome)
+        future: Future[Verdict] = Future()
+        future.set_result(outcome)
+        return future
+
+    def judge(self, items: Iterable[tuple["Problem", str, bool]]) -> list[Verdict]:
+        """The verdicts of (problem, text, finished) triples, in their order."""
+        return [future.result() for future in [self.submit(*item) for item in items]]
+
+    def check_references(self, problems: Sequence["Problem"]) -> list[str | None]:
+        """For each problem, why its answer is unusable, or None."""
+        faults: dict[tuple[str, str, int], str | None] = {}
+        found = []
+        for problem in problems:
+            key = problem.task, problem.answer, len(problem.judge_options.get("choices") or ())
+            if key not in faults:
+                faults[key] = reference_fault(problem)
+            found.append(faults[key])
+        return found
+
+    def worker_pids(self) -> list[int]:
+        with self._lock:
+            return [pid for worker in self._workers.values() if (pid := worker.pid)]
+
+    def close(self) -> None:
+        """Ends the workers at once. Verdicts still pending raise."""
+        self._leave_parent()
+        with self._lock:
+            self._closed = True
+            workers, self._workers = self._workers, {}
+        for worker in workers.values():
+            worker.retire()
+            self._queue.put(None)
+        for thread in workers.keys() - {threading.current_thread()}:
+            thread.join()
+
+    def _leave_parent(self) -> None:
+        """A forked copy of the pool has none of its threads, and must leave its workers alone."""
+        if self._owner != os.getpid():
+            self._reset()
+
+    def _enqueue(self, job: Job) -> Future[Verdict]:
+        request = pickle.dumps((job.module, job.arguments))
+        key = hashlib.blake2b(request, digest_size=16).digest()
+        self._leave_parent()
+        with self._lock:
+            if self._closed:
+                raise RuntimeError("The judge pool is closed.")
+            if (known := self._cache.get(key)) and not _worth_retrying(known):
+                self._cache.move_to_end(key)
+                return known
+            future: Future[Verdict] = Future()
+            future.set_running_or_notify_cancel()  # callers share it, so none may cancel it
+            self._cache[key] = future
+            if len(self._cache) > CACHE_SIZE:
+                self._cache.popitem(last=False)
+            self._queue.put((request, job.extracted, future))
+            self._unfinished += 1
+            if len(self._workers) < min(self._size, self._unfinished):
+                worker = WorkerHandle(self._timeout, self._memory_mb)
+                thread = threading.Thread(target=self._feed, args=(worker,), name="judge", daemon=True)
+                self._workers[thread] = worker
+                thread.start()
+            return future
+
+    def _feed(self, worker: WorkerHandle) -> None:
+        while item := self._queue.get():
+            request, extracted, future = item
+            try:
+                try:
+                    if self._closed:
+                        raise RuntimeError("The judge pool was closed before this verdict was ready.")
+                    score, failure = worker.run(request)
+                finally:
+                    with self._lock:
+                        self._unfinished -= 1
+            except Exception as error:
+                future.set_exception(error)
+            else:
+                future.set_result(Verdict(score, extracted, failure))
+        worker.stop()
+
+
+def _worth_retrying(future: Future[Verdict]) -> bool:
+    return future.done() and (future.exception() is not None or future.result().failure == "crash")

@@ -1,0 +1,132 @@
+"""Parts a quantity into its value and its unit. Units are compared by name and never converted."""
+
+import re
+
+from reason_rl.judging.notation import plain_number
+
+_NAMES = {
+    "mm": "millimeter millimetre",
+    "cm": "centimeter centimetre",
+    "m": "meter metre",
+    "km": "kilometer kilometre",
+    "nm": "nanometer nanometre",
+    "in": "inch inches",
+    "ft": "foot feet",
+    "yd": "yard",
+    "mi": "mile",
+    "mg": "milligram",
+    "g": "gram",
+    "kg": "kilogram",
+    "lb": "pound",
+    "oz": "ounce",
+    "ml": "milliliter millilitre",
+    "l": "liter litre",
+    "gal": "gallon",
+    "s": "sec second",
+    "min": "minute",
+    "h": "hr hour",
+    "yr": "year",
+    "mi / h": "mph",
+    "km / h": "kph kmph",
+    "/": "per",
+    "°": "deg degree",
+    "rad": "radian",
+    "c": "celsius",
+    "f": "fahrenheit",
+    "k": "kelvin",
+    "j": "joule",
+    "n": "newton",
+    "w": "watt",
+    "v": "volt",
+    "hz": "hertz",
+    "%": "percent pct",
+    "¤": "dollar usd",
+    "€": "euro",
+    "¢": "cent",
+}
+_SYMBOLS = {name: symbol for symbol, names in _NAMES.items() for name in [symbol, *names.split()]}
+_POWERS = {"square": "2", "sq": "2", "squared": "2", "cubic": "3", "cu": "3", "cubed": "3"}
+_SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
+# Words that change or hedge the value before them, and so are no unit.
+_QUALIFIER = re.compile(
+    r"\b(?:or|and|not|no|isn|but|maybe|perhaps|possibly|least|most|than|plus|minus|times|over|pi|factorial|root|if|"
+    r"wrong|incorrect|impossible|except|negative|half|halves|thirds?|fourths?|fifths?|tenths?|hundredths?|"
+    r"one|two|three|four|five|six|seven|eight|nine|ten)\b",
+    re.I,
+)
+_POWER = r"(?: ?\^\{-?\d\})?"
+_TEXT_UNIT = re.compile(rf"(?:\\text\{{(?:[^{{}}\d]|\^\{{-?\d\}})+\}}|\\mu|\\Omega|[°%]){_POWER} ?(?:(?:/|\\cdot) ?)?")
+_BARE_UNIT = re.compile(rf"(?<=[\d}}°])( ?)((?:[^\W\d_]+\.?{_POWER}[ /]?)+)$")
+_CURRENCY = re.compile(r"(-?) ?([¤€£¥₹]) ?")
+_TOKEN = re.compile(r"-?\d|[^\W\d_]+|[/°%¤€£¥₹¢]")
+_ORDINAL = re.compile(r"(?<=\d) ?\^?\{?(?:\\text\{)?(?:st|nd|rd|th)\}{0,2}$")
+
+
+def split_unit(text: str) -> tuple[str, str]:
+    """The value of a normalised answer, and its unit in one spelling (empty if it has none)."""
+    value, unit = _ORDINAL.sub("", text), ""
+    if currency := _CURRENCY.match(value):
+        value, unit = currency[1] + value[currency.end() :], currency[2]
+    value, bare = _split_bare_unit(value)
+    for piece in reversed(list(_TEXT_UNIT.finditer(value))):
+        rest = value[: piece.start()]
+        if piece.end() < len(value) or not rest.strip() or rest.rstrip().endswith(tuple("_^+-*/=")):
+            break
+        if not bare and piece.group().startswith(r"\mu"):
+            break
+        value, bare = rest, f"{piece.group()} {bare}"
+    if _QUALIFIER.search(bare) or ("°" in bare and re.search(r"\\(?:sin|cos|tan|cot|sec|csc)", value)):
+        return text, ""
+    words = _TOKEN.findall(re.sub(r"\\text|\\cdot|\.", "", f"{bare} {unit}").lower())
+    if words and (scale := _SCALES.get(words[0].removesuffix("s"))):
+        if (number := plain_number(value)) is None:
+            return text, ""
+        value, words = str(number * scale), words[1:]
+    if words in (["squared"], ["cubed"]):
+        return text, ""
+    return value.strip(), _spelling(words)
+
+
+def _split_bare_unit(text: str) -> tuple[str, str]:
+    """Letters outside `\\text` are variables (`2m`, `3 xy`), unless they spell a unit or a word."""
+    if match := _BARE_UNIT.search(text):
+        first = _TOKEN.findall(match[2])[0].lower()
+        known = _SYMBOLS.get(first) or _SYMBOLS.get(first.removesuffix("s"))
+        after_number = text[match.start() - 1] != "}" or plain_number(text[: match.start()]) is not None
+        is_word = match[1] and len(first) > 3 and re.search("[aeiou]", first)
+        is_unit = known and (len(first) > 1 or (match[1] and after_number and "/" in match[2]))
+        if (
+            is_word
+            or is_unit
+            or text[match.start() - 1] == "°"
+            or (after_number and not first.isascii() and first > "⺀")
+        ):
+            return text[: match.start()], match[2]
+    return text, ""
+
+
+def _spelling(words: list[str]) -> str:
+    """`square centimetres` and `cm^2` alike give `cm2`; `m/s` and `m s^-1` give `m s-1`."""
+    powers: list[tuple[str, int]] = []
+    sign, pending = 1, 1
+    for word in " ".join(
+        _SYMBOLS.get(w) or _SYMBOLS.get(w.removesuffix("s") if len(w) > 2 else w, w) for w in words
+    ).split():
+        if word == "/":
+            sign = -1
+        elif powers and (word.lstrip("-").isdigit() or word in ("squared", "cubed")):
+            powers[-1] = (powers[-1][0], powers[-1][1] * int(_POWERS.get(word, word)))
+        elif word in _POWERS:
+            pending = int(_POWERS[word])
+        else:
+            powers.append((word.removesuffix("s") if len(word) > 3 else word, sign * pending))
+            pending = 1
+    return " ".join(dict.fromkeys(name if power == 1 else f"{name}{power}" for name, power in powers))
+
+
+def compatible(first: str, second: str) -> bool:
+    """Whether two units may mean the same. One may be missing, be a bare "units", or say more (`red apples`)."""
+    if any(unit in ("", "unit", "unit2", "unit3") for unit in (first, second)):
+        return True
+    fewer, more = sorted((set(first.split()), set(second.split())), key=len)
+    return fewer <= more and not any(name[-1].isdigit() for name in more - fewer)
