@@ -1,8 +1,9 @@
 """The sections for preparation, generation and evaluation."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from reason_rl.recipe.data import Benchmarks
 from reason_rl.recipe.section import Section, as_list
@@ -32,13 +33,60 @@ class Prep(Sampling):
     """Optional filters on the statement."""
     samples: int = Field(8, ge=0, le=4096)
     """Completions per problem. 0 filters only, and loads no model."""
+    decontaminate: bool | Benchmarks = True
+    """Sets whose problems must not be trained on. `true` is the recipe's benchmarks and validation sets."""
+    overlap: float = Field(0.6, gt=0, le=1)
+    """The share of a held-out problem's text that a statement must repeat to be dropped."""
+    band: tuple[float, float] | None = None
+    """Keep only pass rates from the first to the second, as in `[0.125, 0.75]`. By default all below 1."""
+    early_stop: bool = False
+    """Stop sampling a problem once it is known whether it stays."""
+    limit: int | None = Field(None, ge=1)
+    """Sample only this many random problems, as a pilot that projects the whole run."""
+
+    @field_validator("band")
+    @classmethod
+    def _ordered_rates(cls, band: tuple[float, float] | None) -> tuple[float, float] | None:
+        if band and not 0 <= band[0] <= band[1] <= 1:
+            raise ValueError("must be a lowest and a highest pass rate between 0 and 1, as in [0.125, 0.75]")
+        return band
+
+    @model_validator(mode="after")
+    def _some_count_fits_the_band(self) -> Self:
+        rates = [correct / self.samples for correct in range(self.samples + 1)] if self.samples else []
+        if self.band and not any(self.band[0] <= rate <= self.band[1] for rate in rates):
+            raise ValueError(f"has a band that no pass rate of {self.samples} samples lies in. Widen or remove it")
+        return self
 
 
 class Generation(Section):
     """The back end for preparation and evaluation."""
 
     server_url: str | None = None
-    """An OpenAI-compatible server. Without one: vLLM in this process, else transformers."""
+    """An OpenAI-compatible server. Without one: vLLM on this machine where `use_vllm` is true, else transformers."""
+    server_model: str | None = None
+    """The server's name for the model, where it is not the recipe's."""
+    concurrency: int | None = Field(None, ge=1, le=1000)
+    """Samples in flight in each process. By default 256, or a batch of 32 with transformers."""
+    retries: int = Field(60, ge=0, le=1000)
+    """How often a failed request to the server is sent again, at pauses that grow to 8 seconds."""
+    request_minutes: float = Field(180.0, gt=0)
+    """How long the server may take over one sample, its queue included."""
+    gpu_memory_utilization: float = Field(0.9, gt=0, le=1)
+    """vLLM's share of each GPU. It is apart from training's, since no trainer needs room here."""
+
+    @field_validator("server_url")
+    @classmethod
+    def _address_of_the_api(cls, url: str | None) -> str | None:
+        if not url:
+            return None
+        parts = urlsplit(url := url.strip().rstrip("/"))
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError("must be an address such as http://127.0.0.1:8000/v1")
+        return url if parts.path else f"{url}/v1"
+
+    def in_flight(self, batched: bool) -> int:
+        return self.concurrency or (32 if batched else 256)
 
 
 class Evaluation(Sampling):

@@ -1,0 +1,236 @@
+"""Keeps the engine and the judge busy until every wanted sample is stored."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, NamedTuple
+
+from reason_rl.errors import UserError
+from reason_rl.generation.engine import Engine, Reply, Request
+from reason_rl.generation.launch import Launch, turn
+from reason_rl.generation.model import Model
+from reason_rl.generation.store import Outcome, SampleStore, prompt_key
+from reason_rl.judging import JudgePool, Verdict
+from reason_rl.judging.tags import opens_think
+from reason_rl.problems.chat import ChatFormat
+from reason_rl.problems.problem import Problem
+from reason_rl.recipe import Recipe
+from reason_rl.storage import fingerprint, folder_lock
+from reason_rl.terminal import say, warn
+
+Settled = Callable[[Sequence[Outcome]], bool]
+
+_JUDGE_BACKLOG = 256  # texts that may wait in memory for a verdict
+_FAILURES_IN_A_ROW = 16  # more than one bad prompt explains
+_REPORT_SECONDS = 60
+
+
+@contextmanager
+def draw_samples(
+    recipe: Recipe,
+    model: str | Path,
+    sampling: dict[str, Any],
+    wanted: Sequence[tuple[Problem, int]],
+    folder: Path,
+    settled: Settled | None = None,
+) -> Iterator[SampleStore | None]:
+    """Draws and judges this process's share, frees the engine, and yields the store to the process that ends last.
+
+    With `settled`, a problem's samples are drawn one after another until it returns True for them.
+    """
+    launch = Launch.current(recipe)
+    found = Model.find(recipe, model)
+    with folder_lock(folder, f".lock-{launch.rank}"):
+        settings = {**found.settings(recipe), **sampling}
+        store = SampleStore(folder, settings, recipe.judge, launch.rank)
+        if launch.rank == 0 and not store.folder.exists() and (other := store.nearest_other()):
+            changes = ", ".join(f"{key} was {value}, is {settings[key]}" for key, value in other[1].items())
+            warn(f"The samples in {other[0]} are kept but not used: {changes}.")
+        share = launch.share(problem.id for problem, _ in wanted)
+        todo = deque(
+            _Slot(problem, count, index)
+            for problem, count in wanted
+            if problem.id in share
+            for index in _next_indices(store, problem, count, settled)
+        )
+        worked = bool(todo)
+        if todo:
+            with ExitStack() as resources:
+                _Run(recipe, found, sampling, store, launch, todo, settled, resources).finish()
+        # Each process stores before it looks, so the last one to look finds everything.
+        store.refresh()
+        if (worked or launch.rank == 0) and not any(_next_indices(store, *want, settled) for want in wanted):
+            with turn(folder / ".lock-results", wait=False) as mine:
+                yield store if mine else None
+        else:
+            yield None
+
+
+def sample_seed(seed: int, problem_id: str, index: int) -> int:
+    """The same whatever the order, the batch and the number of processes."""
+    return int(fingerprint([seed, problem_id, index]), 16) % 2**63
+
+
+def _next_indices(store: SampleStore, problem: Problem, count: int, settled: Settled | None) -> list[int]:
+    outcomes = store.outcomes(problem, count)
+    missing = sorted(set(range(count)) - {outcome.index for outcome in outcomes})
+    if settled is None:
+        return missing
+    return [] if settled(outcomes) else missing[:1]
+
+
+def start_engine(
+    recipe: Recipe, model: Model, chat: ChatFormat, sampling: dict[str, Any], launch: Launch, context: int
+) -> Engine:
+    if recipe.generation.server_url:
+        from reason_rl.generation.server_engine import ServerEngine
+
+        return ServerEngine(recipe, model, chat, sampling, context)
+    if recipe.trl["use_vllm"]:
+        from reason_rl.generation.vllm_engine import VllmEngine
+
+        return VllmEngine(recipe, model, chat, sampling, launch, context)
+    from reason_rl.generation.transformers_engine import TransformersEngine
+
+    return TransformersEngine(recipe, model, chat, sampling, launch)
+
+
+class _Slot(NamedTuple):
+    """One sample that lacks its text or its verdict."""
+
+    problem: Problem
+    wanted: int
+    number: int
+
+
+class _Run:
+    def __init__(
+        self,
+        recipe: Recipe,
+        model: Model,
+        sampling: dict[str, Any],
+        store: SampleStore,
+        launch: Launch,
+        todo: deque[_Slot],
+        settled: Settled | None,
+        resources: ExitStack,
+    ) -> None:
+        self.recipe, self.model, self.sampling, self.store = recipe, model, sampling, store
+        self.launch, self.todo, self.settled, self.resources = launch, todo, settled, resources
+        self.problems = list({prompt_key(slot.problem): slot.problem for slot in todo}.values())
+        self.capacity = recipe.generation.in_flight(
+            batched=not (recipe.generation.server_url or recipe.trl["use_vllm"])
+        )
+        self.pool = resources.enter_context(JudgePool(**recipe.judge.model_dump()))
+        self.generating: dict[str, tuple[str, list[_Slot]]] = {}  # the text's prefix, and who waits for it
+        self.judging = 0
+        self.verdicts: SimpleQueue[tuple[_Slot, Future[Verdict]]] = SimpleQueue()
+        self.errors: list[str] = []
+        self.errors_in_a_row = 0
+        self.drawn = self.tokens = 0
+        self.started = self.last_reply = self.last_report = time.monotonic()
+
+    @cached_property
+    def chat(self) -> ChatFormat:
+        return self.model.chat_format(self.recipe)
+
+    @cached_property
+    def engine(self) -> Engine:
+        """Started by the first request, so that judging stored text loads no model."""
+        longest = 0
+        for problem in self.problems:
+            length = len(self.chat.prompt_ids([problem.messages])[0])
+            if length >= self.chat.context_length:
+                raise UserError(
+                    f"{problem.origin}: its prompt has {length} tokens, which leaves no room in the context of "
+                    f"{self.chat.context_length} that {self.model.name} has. Remove the row, or use another model."
+                )
+            longest = max(longest, length)
+        context = min(longest + self.sampling["max_tokens"], self.chat.context_length)
+        self._say(f"sampling {len(self.problems):,} problems from {self.model.name}")
+        engine = start_engine(self.recipe, self.model, self.chat, self.sampling, self.launch, context)
+        self.started = self.last_reply = self.last_report = time.monotonic()
+        return self.resources.enter_context(closing(engine))
+
+    def finish(self) -> None:
+        while self._fill():
+            if self.generating:
+                self._store_replies(self.engine.collect())
+            elif self.judging:
+                self._store_verdict()
+            while not self.verdicts.empty():
+                self._store_verdict()
+            if time.monotonic() - self.last_report > _REPORT_SECONDS:
+                self._report()
+        if self.errors:
+            raise UserError(
+                f"{len(self.errors):,} requests failed, the last for {self.errors[-1]}. None counts as a wrong answer, "
+                f"and the other samples are stored in {self.store.folder}. Mend the cause and run the same command."
+            )
+
+    def _fill(self) -> bool:
+        """Hands out all the work there is room for. False when nothing is left to wait for."""
+        if self.errors_in_a_row >= _FAILURES_IN_A_ROW:
+            self.todo.clear()
+        while self.todo and len(self.generating) < self.capacity and self.judging < _JUDGE_BACKLOG:
+            slot = self.todo.popleft()
+            request_id = f"{prompt_key(slot.problem)}-{slot.number}"
+            if stored := self.store.completion(slot.problem, slot.number):
+                self._judge(slot, *stored)
+            elif request_id in self.generating:
+                self.generating[request_id][1].append(slot)
+            else:
+                prompt = self.chat.render(slot.problem.messages)
+                ids = self.chat.encode([prompt])[0]
+                cap = min(self.sampling["max_tokens"], self.chat.context_length - len(ids))
+                seed = sample_seed(self.sampling["seed"], slot.problem.id, slot.number)
+                self.engine.submit(Request(request_id, ids, cap, seed))
+                self.generating[request_id] = "<think>" if opens_think(prompt) else "", [slot]
+        return bool(self.generating or self.judging)
+
+    def _store_replies(self, replies: list[Reply]) -> None:
+        for reply in replies:
+            prefix, slots = self.generating.pop(reply.id)
+            problem, _, index = slots[0]
+            if reply.error is not None:
+                self.errors.append(f"{problem.origin}: {reply.error}")
+                self.errors_in_a_row += 1
+                if self.errors_in_a_row == 1:
+                    warn(f"A request failed for {self.errors[-1]}.")
+                continue
+            now = time.monotonic()
+            seconds, self.last_reply = (now - self.last_reply) / self.launch.engines, now
+            self.store.add_sample(problem, index, prefix + reply.text, reply.length, reply.finished, seconds)
+            self.errors_in_a_row = 0
+            self.drawn += 1
+            self.tokens += reply.length
+            for slot in slots:
+                self._judge(slot, prefix + reply.text, reply.finished)
+
+    def _judge(self, slot: _Slot, text: str, finished: bool) -> None:
+        self.judging += 1
+        self.pool.submit(slot.problem, text, finished).add_done_callback(lambda done: self.verdicts.put((slot, done)))
+
+    def _store_verdict(self) -> None:
+        slot, future = self.verdicts.get()
+        self.judging -= 1
+        self.store.add_verdict(slot.problem, slot.number, future.result())
+        if self.settled:
+            # To the front, so that the long chains do not all come last and leave the engine half empty.
+            following = _next_indices(self.store, slot.problem, slot.wanted, self.settled)
+            self.todo.extendleft(slot._replace(number=number) for number in following)
+
+    def _report(self) -> None:
+        self.last_report = time.monotonic()
+        left = len(self.todo) + len(self.generating) + self.judging
+        rate = self.tokens / (self.last_report - self.started)
+        unit = "problems" if self.settled else "samples"
+        self._say(f"{self.drawn:,} samples drawn at {rate:,.0f} tokens a second, {left:,} {unit} to go")
+
+    def _say(self, text: str) -> None:
+        say(f"process {self.launch.rank}: {text}" if self.launch.processes > 1 else text)

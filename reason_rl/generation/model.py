@@ -1,0 +1,94 @@
+"""The model to sample from: where its files are, and what tells it from every other model."""
+
+import hashlib
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+
+from reason_rl.errors import UserError
+from reason_rl.problems.chat import ChatFormat
+from reason_rl.problems.hub import model_folder, read_config
+from reason_rl.recipe import Recipe
+from reason_rl.storage import fingerprint
+
+_DEFINING_FILES = (
+    "*.safetensors",
+    "pytorch_model*.bin",
+    "adapter_model.bin",
+    "*config.json",
+    "chat_template.*",
+    "tokenizer.*",
+)
+
+
+@dataclass(frozen=True)
+class Model:
+    """A whole model, or a LoRA adapter on its `base`."""
+
+    name: str
+    revision: str | None = None
+    base: "Model | None" = None
+
+    @classmethod
+    def find(cls, recipe: Recipe, name: str | Path) -> Self:
+        """Downloads no weights, since a server may hold them."""
+        name = str(name)
+        revision = recipe.trl["model_revision"] if name == recipe.model else None
+        folder = model_folder(name, revision, weights=False)
+        adapter = read_config(folder, "adapter_config.json")
+        if not adapter:
+            return cls(name, revision)
+        base = adapter.get("base_model_name_or_path")
+        if not base or (Path(base).is_absolute() and not Path(base).is_dir()):
+            raise UserError(
+                f"{folder / 'adapter_config.json'}: the base model {base!r} is not here. "
+                "Set base_model_name_or_path in that file to the base model's name or folder."
+            )
+        base_revision = adapter.get("revision") or (recipe.trl["model_revision"] if base == recipe.model else None)
+        return cls(name, revision, cls(base, base_revision))
+
+    def folder(self, weights: bool = True) -> Path:
+        return model_folder(self.name, self.revision, weights=weights)
+
+    def identity(self) -> str:
+        """A Hub model's commit, or a hash of a folder's files: a copy is the same model, a retrained one is not."""
+        folder = self.folder(weights=False)
+        if folder.parent.name == "snapshots":
+            own = folder.name
+        else:
+            files = sorted({path for pattern in _DEFINING_FILES for path in folder.glob(pattern)})
+            with ThreadPoolExecutor(8) as threads:
+                own = fingerprint(list(threads.map(lambda path: _digest(path, _stamp(path)), files)))
+        return f"{own}+{self.base.identity()}" if self.base else own
+
+    def chat_format(self, recipe: Recipe) -> ChatFormat:
+        folder = self.folder(weights=False)
+        if self.base is None:
+            return ChatFormat.of_recipe(recipe, folder)
+        chat = self.base.chat_format(recipe)
+        if not (folder / "tokenizer_config.json").is_file():
+            return chat
+        tokenizer = ChatFormat.of_recipe(recipe, folder).tokenizer
+        return ChatFormat(tokenizer, chat.stop_ids, chat.context_length, recipe.trl["chat_template_kwargs"])
+
+    def settings(self, recipe: Recipe) -> dict[str, Any]:
+        """All that decides what this model writes for given messages, but for the sampling settings."""
+        return {
+            "model": self.identity(),
+            "server_model": recipe.generation.server_model if recipe.generation.server_url else None,
+            "dtype": recipe.trl["dtype"],
+            "chat_template_kwargs": recipe.trl["chat_template_kwargs"] or {},
+        }
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_ctime_ns
+
+
+@cache
+def _digest(path: Path, stamp: tuple[int, int]) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

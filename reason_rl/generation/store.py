@@ -1,0 +1,193 @@
+"""Samples and their verdicts in append-only logs, one pair a process. Memory holds where each text is, not the text."""
+
+import importlib.metadata
+import json
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from reason_rl import __version__
+from reason_rl.errors import UserError
+from reason_rl.judging import Verdict
+from reason_rl.problems.problem import Problem
+from reason_rl.recipe.training import Judge
+from reason_rl.storage import append_jsonl, fingerprint, read_json, write_json
+
+STORE_FORMAT = 1
+_Place = tuple[Path, int]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A judged sample without its text."""
+
+    index: int
+    length: int  # generated tokens, without the end token
+    finished: bool  # False when the length cap cut it off
+    seconds: float  # its share of the launch's time
+    score: float
+    correct: bool
+    failure: str | None  # why the judge gave no verdict
+
+
+@dataclass(frozen=True)
+class Sample(Outcome):
+    text: str
+    extracted: str | None
+
+
+class _Drawn(NamedTuple):
+    place: _Place
+    digest: str
+    length: int
+    finished: bool
+    seconds: float
+
+
+class _Judged(NamedTuple):
+    place: _Place
+    score: float
+    correct: bool
+    failure: str | None
+
+
+class _Logs:
+    """Every process's log of one kind. Each line's last field is model output, which a scan does not parse."""
+
+    def __init__(self, folder: Path, kind: str, last_field: str, rank: int) -> None:
+        self.own = folder / f"{kind}-{rank}.jsonl"
+        self._pattern = f"{kind}-*.jsonl"
+        self._last_field = last_field
+        self._scanned: dict[Path, tuple[int, int]] = {}  # bytes and lines
+
+    def paths(self) -> list[Path]:
+        return sorted(self.own.parent.glob(self._pattern))
+
+    def scan(self, path: Path) -> Iterator[tuple[dict[str, Any], _Place]]:
+        """The whole lines that were added since the last scan."""
+        marker = f', "{self._last_field}": '.encode()
+        offset, number = self._scanned.get(path, (0, 0))
+        with path.open("rb") as file:
+            file.seek(offset)
+            for line in file:
+                if not line.endswith(b"\n"):
+                    break
+                number += 1
+                if line.strip():
+                    try:
+                        head = json.loads(line[: line.index(marker)] + b"}")
+                    except ValueError:
+                        raise UserError(f"{path} line {number} is damaged. Delete that line and run again.") from None
+                    yield head, (path, offset)
+                offset += len(line)
+        self._scanned[path] = offset, number
+
+    def output_at(self, place: _Place) -> Any:
+        path, offset = place
+        with path.open("rb") as file:
+            file.seek(offset)
+            try:
+                return json.loads(file.readline())[self._last_field]
+            except ValueError:
+                raise UserError(f"{path}: the line at byte {offset} is damaged. Delete it and run again.") from None
+
+
+def prompt_key(problem: Problem) -> str:
+    return fingerprint([problem.id, problem.messages])
+
+
+class SampleStore:
+    """The samples that one model gave under one set of sampling settings."""
+
+    def __init__(self, parent: Path, settings: dict[str, Any], judge: Judge, rank: int = 0) -> None:
+        self.settings = settings
+        self.folder = parent / fingerprint(settings)
+        self._judge = [judge.timeout, judge.memory_mb, __version__, importlib.metadata.version("math-verify")]
+        self._sample_logs = _Logs(self.folder, "samples", "text", rank)
+        self._verdict_logs = _Logs(self.folder, "verdicts", "extracted", rank)
+        self._drawn: dict[str, dict[int, _Drawn]] = {}
+        self._judged: dict[str, dict[str, _Judged]] = {}
+        if (self.folder / "settings.json").exists():
+            read_json(self.folder / "settings.json", STORE_FORMAT)
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Takes in what other processes have stored."""
+        for path in self._sample_logs.paths():
+            self._take_samples(path)
+        for path in self._verdict_logs.paths():
+            self._take_verdicts(path)
+
+    def _take_samples(self, path: Path) -> None:
+        for head, place in self._sample_logs.scan(path):
+            drawn = _Drawn(place, head["digest"], head["length"], head["finished"], head["seconds"])
+            self._drawn.setdefault(head["prompt"], {}).setdefault(head["index"], drawn)
+
+    def _take_verdicts(self, path: Path) -> None:
+        for head, place in self._verdict_logs.scan(path):
+            judged = _Judged(place, head["score"], head["correct"], head["failure"])
+            self._judged.setdefault(head["judge"], {}).setdefault(head["digest"], judged)
+
+    def _judge_key(self, problem: Problem) -> str:
+        return fingerprint([problem.id, problem.answer, problem.task, problem.judge_options, self._judge])
+
+    def _entries(self, problem: Problem, count: int) -> Iterator[tuple[Outcome, _Place, _Place]]:
+        verdicts = self._judged.get(self._judge_key(problem), {})
+        for index, drawn in sorted(self._drawn.get(prompt_key(problem), {}).items()):
+            if index < count and (judged := verdicts.get(drawn.digest)):
+                outcome = Outcome(
+                    index, drawn.length, drawn.finished, drawn.seconds, judged.score, judged.correct, judged.failure
+                )
+                yield outcome, drawn.place, judged.place
+
+    def outcomes(self, problem: Problem, count: int) -> list[Outcome]:
+        """The judged ones among the problem's first `count` samples, in order."""
+        return [outcome for outcome, _, _ in self._entries(problem, count)]
+
+    def samples(self, problem: Problem, count: int) -> list[Sample]:
+        """The same, with their text."""
+        return [
+            Sample(
+                **asdict(outcome),
+                text=self._sample_logs.output_at(text),
+                extracted=self._verdict_logs.output_at(extracted),
+            )
+            for outcome, text, extracted in self._entries(problem, count)
+        ]
+
+    def completion(self, problem: Problem, index: int) -> tuple[str, bool] | None:
+        """A stored sample's text and whether it finished, judged or not."""
+        drawn = self._drawn.get(prompt_key(problem), {}).get(index)
+        return (self._sample_logs.output_at(drawn.place), drawn.finished) if drawn else None
+
+    def add_sample(self, problem: Problem, index: int, text: str, length: int, finished: bool, seconds: float) -> None:
+        if not (self.folder / "settings.json").exists():
+            write_json(self.folder / "settings.json", self.settings, STORE_FORMAT)
+        head = {"problem": problem.id, "prompt": prompt_key(problem), "index": index}
+        digest = fingerprint([head, text, finished])  # ties a verdict to the very text it was given for
+        measures = {"digest": digest, "length": length, "finished": finished, "seconds": round(seconds, 6)}
+        append_jsonl(self._sample_logs.own, [{**head, **measures, "text": text}])
+        self._take_samples(self._sample_logs.own)
+
+    def add_verdict(self, problem: Problem, index: int, verdict: Verdict) -> None:
+        record = {
+            "judge": self._judge_key(problem),
+            "digest": self._drawn[prompt_key(problem)][index].digest,
+            "score": verdict.score,
+            "correct": verdict.correct,
+            "failure": verdict.failure,
+            "extracted": verdict.extracted,
+        }
+        append_jsonl(self._verdict_logs.own, [record])
+        self._take_verdicts(self._verdict_logs.own)
+
+    def nearest_other(self) -> tuple[Path, dict[str, Any]] | None:
+        """A neighbouring store, and those of its settings that differ from ours."""
+        others = []
+        for path in sorted(self.folder.parent.glob("*/settings.json")):
+            if path.parent != self.folder:
+                theirs = read_json(path, STORE_FORMAT)
+                changed = {key: theirs.get(key) for key, value in self.settings.items() if theirs.get(key) != value}
+                others.append((path.parent, changed))
+        return min(others, key=lambda other: len(other[1]), default=None)

@@ -1,0 +1,63 @@
+"""The back end that needs nothing but transformers."""
+
+import gc
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM
+
+from reason_rl.generation.decoding import decode_stream
+from reason_rl.generation.engine import Reply, Request, reply_from_ids
+from reason_rl.generation.launch import Launch
+from reason_rl.generation.model import Model
+from reason_rl.problems.chat import ChatFormat
+from reason_rl.recipe import Recipe
+
+
+class TransformersEngine:
+    def __init__(
+        self, recipe: Recipe, model: Model, chat: ChatFormat, sampling: dict[str, Any], launch: Launch
+    ) -> None:
+        on_gpu = torch.cuda.is_available()
+        network = AutoModelForCausalLM.from_pretrained(
+            (model.base or model).folder(),
+            dtype=recipe.trl["dtype"] if on_gpu else "float32",
+            device_map={"": launch.local_rank % torch.cuda.device_count()} if on_gpu else None,
+            trust_remote_code=recipe.trl["trust_remote_code"],
+        )
+        if model.base:
+            from peft import PeftModel
+
+            network = PeftModel.from_pretrained(network, model.folder()).merge_and_unload()
+        self._network = network.eval()
+        self._chat = chat
+        self._options = {key: sampling.get(key) for key in ("temperature", "top_p", "top_k", "min_p")}
+        self._waiting: list[Request] = []
+        self._batch: Iterator[Reply] = iter(())
+
+    def submit(self, request: Request) -> None:
+        self._waiting.append(request)
+
+    def collect(self) -> list[Reply]:
+        reply = next(self._batch, None)
+        if reply is None and self._waiting:
+            self._batch, self._waiting = self._decode(self._waiting), []
+            reply = next(self._batch)
+        return [reply] if reply else []
+
+    def _decode(self, batch: list[Request]) -> Iterator[Reply]:
+        for position, ids in decode_stream(
+            self._network,
+            [request.prompt_ids for request in batch],
+            max_tokens=[request.max_tokens for request in batch],
+            stop_ids=self._chat.stop_ids,
+            seeds=[request.seed for request in batch],
+            **self._options,  # type: ignore[arg-type]
+        ):
+            yield reply_from_ids(batch[position].id, ids, self._chat)
+
+    def close(self) -> None:
+        del self._batch, self._network
+        gc.collect()
+        torch.cuda.empty_cache()
