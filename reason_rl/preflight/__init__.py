@@ -1,0 +1,1 @@
+"""Checks made before any weights load."""

@@ -1,0 +1,349 @@
+"""An estimate of what each GPU holds in each phase of a step, and of the disk that the checkpoints need."""
+
+import math
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from reason_rl.preflight.hardware import Hardware
+from reason_rl.preflight.model_size import ModelSize, measure_model
+from reason_rl.recipe import Recipe
+from reason_rl.terminal import table
+
+GB = 2**30
+HEADROOM = 0.1
+ENOUGH_SEQUENCES = 16
+_CUDA_AND_NCCL = 2 * GB  # contexts, kernels and communication buffers, which torch does not count
+_VLLM_WORKSPACE = 2 * GB  # its activations, sampler and CUDA graphs, inside its share
+_HEAD_TILE = 4096, 32768  # the tokens and vocabulary entries that TRL's fused head scores at once
+# DeepSpeed's defaults, in parameters: reduce_bucket_size, stage3_max_live_parameters and sub_group_size.
+_BUCKET, _LIVE, _SUB_GROUP = 5e8, 1e9, 1e9
+# The part of each term that is beyond doubt. Only these parts can refuse a launch.
+_CERTAIN = {"activations": 0.5, "buffers": 0.0, "generation cache": 0.0}
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """All sizes are bytes on one GPU. Each figure follows from the fields, so `replace` tries out a change."""
+
+    model: ModelSize
+    hardware: Hardware
+    value_bytes: int  # of one weight
+    lora: bool
+    has_reference: bool
+    checkpointing: bool
+    row_tokens: int  # the longest prompt and a full-length completion
+    pass_tokens: int
+    rows: int  # completions that one rank generates at once
+    context: int  # vLLM's
+    vllm_share: float | None  # None where vLLM is not on the training GPUs
+    vllm_sleeps: bool
+    tensor_parallel: int
+    generates_itself: bool  # with transformers
+
+    @property
+    def weights(self) -> int:
+        return self._held(self.model.parameters * self.value_bytes, 3, self.hardware.offload_parameters)
+
+    @property
+    def gradients(self) -> int:
+        offloaded = self.hardware.offload_optimizer and self.hardware.zero_stage >= 2
+        return self._held(self.model.trained * self._trained_bytes, 2, offloaded)
+
+    @property
+    def optimizer(self) -> int:
+        return self._held(self._whole_optimizer, 1, self.hardware.offload_optimizer)
+
+    @property
+    def reference(self) -> int:
+        return self.weights if self.has_reference else 0
+
+    @property
+    def activations(self) -> int:
+        model = self.model
+        # What a layer keeps of each token for backward: its two norms work in float32, the rest in the weights' type.
+        layer = 8 * model.hidden + self.value_bytes * (
+            4 * model.hidden + 2 * model.attention_width + model.kv_width + 4 * model.feed_forward
+        )
+        kept = model.layers * model.hidden * self.value_bytes + layer if self.checkpointing else model.layers * layer
+        head = 3 * 4 * min(self.pass_tokens, _HEAD_TILE[0]) * min(model.vocabulary, _HEAD_TILE[1])
+        return self.pass_tokens * (kept + layer // 2) + head  # half a layer more for the gradients in flight
+
+    @property
+    def vllm(self) -> int:
+        """Its share of the GPU, which it takes whole. On a CPU only its weights are known."""
+        if self.vllm_share is None:
+            return 0
+        return round(self.vllm_share * self.capacity) if self.capacity else self._vllm_weights
+
+    @property
+    def lora_gather(self) -> int:
+        """To merge the adapters for vLLM, TRL gathers the whole model on every GPU."""
+        gathers = self.lora and self.hardware.zero_stage == 3 and not self.generates_itself
+        return self.model.parameters * self.value_bytes if gathers else 0
+
+    @property
+    def capacity(self) -> int | None:
+        return None if self.hardware.gpu_gb is None else round(self.hardware.gpu_gb * GB)
+
+    @cached_property
+    def phases(self) -> dict[str, dict[str, int]]:
+        """The parts held at the peak of each phase."""
+        model, stage = self.model, self.hardware.zero_stage
+        always = {
+            "weights": self.weights,
+            "gradients": self.gradients,
+            "optimizer": self.optimizer,
+            "reference model": self.reference,
+        }
+        base = _CUDA_AND_NCCL * bool(self.capacity) + round(
+            min(_BUCKET, model.trained) * self.value_bytes * bool(stage)
+        )
+        gathered = min(_LIVE, model.parameters) * self.value_bytes if stage == 3 else 0
+        share = math.ceil(model.trained / self.hardware.gpus) * bool(stage and self.optimizer)
+        float32_gradients = 4 * (min(_SUB_GROUP, share) if stage == 3 else share)
+        phases = {
+            "sync": {
+                "vLLM": self._vllm_weights if self.vllm_sleeps else self.vllm,
+                "LoRA gather": self.lora_gather,
+                "buffers": base + model.largest_parameter * self.value_bytes,
+            },
+            "generate": {"vLLM": self.vllm, "buffers": base},
+            "update": {
+                "vLLM": 0 if self.vllm_sleeps else self.vllm,
+                "activations": self.activations,
+                # The optimizer steps once the activations are gone, and reuses their room.
+                "buffers": base + round(max(gathered, float32_gradients - self.activations)),
+            },
+        }
+        if self.generates_itself:
+            del phases["sync"]
+            phases["generate"]["generation cache"] = self.rows * self._cache_bytes(self.row_tokens)
+            phases["generate"]["buffers"] += model.parameters * self.value_bytes * (stage == 3)
+        return {name: always | parts for name, parts in phases.items()}
+
+    @property
+    def peaks(self) -> dict[str, int]:
+        return {name: sum(parts.values()) for name, parts in self.phases.items()}
+
+    @property
+    def peak(self) -> int:
+        return max(self.peaks.values())
+
+    @property
+    def sequences(self) -> float | None:
+        """Full-length sequences that vLLM's cache holds, per GPU. None without colocated vLLM on a GPU."""
+        if self.vllm_share is None or not self.capacity or not self.model.windows:
+            return None
+        room = max(0, self.vllm - self._vllm_weights - _VLLM_WORKSPACE)
+        copies = max(1, self.tensor_parallel / self.model.kv_heads)  # a head is never split, only repeated
+        return room / (self._cache_bytes(self.context) * copies)
+
+    @property
+    def checkpoint_bytes(self) -> int:
+        # Below stage 3, DeepSpeed's own files hold the trained weights a second time.
+        copies = 2 if self.hardware.zero_stage in (1, 2) else 1
+        return copies * self.model.trained * self._trained_bytes + self._whole_optimizer
+
+    @property
+    def final_bytes(self) -> int:
+        return self.model.parameters * self.value_bytes
+
+    def describe(self) -> str:
+        unit, unit_name = (GB, "GB") if self.peak >= GB else (2**20, "MB")
+        names = sorted(
+            dict.fromkeys(name for parts in self.phases.values() for name, size in parts.items() if size),
+            key=lambda name: name == "buffers",
+        )
+        rows = [
+            [name, *(f"{parts[name] / unit:.1f}" if parts.get(name) else "-" for parts in self.phases.values())]
+            for name in names
+        ]
+        rows.append(["peak", *(f"{peak / unit:.1f}" for peak in self.peaks.values())])
+        lines = [
+            f"Estimated memory on each of {self.hardware.describe()}:",
+            table([unit_name, *self.phases], rows),
+            f"{self.model.trained:,} of {self.model.parameters:,} parameters are trained, "
+            f"on up to {self.pass_tokens:,} tokens a pass.",
+        ]
+        if self.sequences is not None:
+            lines.append(f"vLLM holds {int(self.sequences)} sequences of {self.context:,} tokens per GPU.")
+        return "\n".join([*lines, f"A checkpoint takes {_size(self.checkpoint_bytes)}."])
+
+    def faults(self) -> list[str]:
+        """What surely won't fit."""
+        faults = [
+            f"The {phase} phase needs about {_size(self.peaks[phase])} on each of {self.hardware.describe()}. "
+            f"{self._mend(phase)} To launch anyway, set training.check_memory: false."
+            for phase in self._surely_too_large()
+        ]
+        if self._engine_starves:
+            faults.append(
+                f"vllm_gpu_memory_utilization is {self.vllm_share}, which gives vLLM {_size(self.vllm)}: too little for "
+                f"its weights and one sequence of {self.context:,} tokens. {self._more_sequences()}"
+            )
+        return faults
+
+    def warnings(self) -> list[str]:
+        """What may not fit, or will be slow."""
+        warnings = [
+            f"The {phase} phase may run out of memory: the estimate is {_size(peak)} on each of "
+            f"{self.hardware.describe()}. {self._mend(phase)}"
+            for phase, peak in self.peaks.items()
+            if not self._has_headroom(phase) and phase not in self._surely_too_large()
+        ]
+        if self.sequences is not None and not self._engine_starves and self.sequences < self._wanted_sequences:
+            warnings.append(
+                f"vLLM holds only {self.sequences:.1f} sequences of {self.context:,} tokens per GPU, so long "
+                f"completions will queue. {self._more_sequences()}"
+            )
+        return warnings
+
+    def _held(self, whole: int, split_from_stage: int, offloaded: bool) -> int:
+        if offloaded and self.capacity:
+            return 0
+        return math.ceil(whole / self.hardware.gpus) if self.hardware.zero_stage >= split_from_stage else whole
+
+    @property
+    def _trained_bytes(self) -> int:
+        return 4 if self.lora and not self.hardware.zero_stage else self.value_bytes  # PEFT's adapters are float32
+
+    @property
+    def _whole_optimizer(self) -> int:
+        """Adam's two averages. ZeRO keeps them in float32, beside a float32 copy of the weights."""
+        return self.model.trained * (12 if self.hardware.zero_stage else 2 * self._trained_bytes)
+
+    @property
+    def _vllm_weights(self) -> int:
+        base = self.model.parameters - self.model.trained * self.lora
+        return 0 if self.vllm_share is None else base * self.value_bytes // self.tensor_parallel
+
+    def _cache_bytes(self, tokens: int) -> int:
+        kept = sum(min(window or tokens, tokens) for window in self.model.windows)
+        return kept * self.model.kv_width * self.value_bytes
+
+    @property
+    def _wanted_sequences(self) -> int:
+        return min(ENOUGH_SEQUENCES, self.rows)
+
+    @property
+    def _engine_starves(self) -> bool:
+        """Whether vLLM can't start even if its workspace, which is a guess, took nothing."""
+        if self.sequences is None:
+            return False
+        return self.vllm < self._vllm_weights + self._cache_bytes(self.context) / self.tensor_parallel
+
+    def _has_headroom(self, *phases: str) -> bool:
+        return not self.capacity or all(self.peaks[phase] <= (1 - HEADROOM) * self.capacity for phase in phases)
+
+    def _surely_too_large(self) -> list[str]:
+        return [
+            phase
+            for phase, parts in self.phases.items()
+            if self.capacity and sum(size * _CERTAIN.get(name, 1) for name, size in parts.items()) > self.capacity
+        ]
+
+    def _mend(self, phase: str) -> str:
+        """Names the single changes that, estimated afresh, give this phase room and spoil nothing else."""
+        sound = [name for name in self.phases if name == phase or self._has_headroom(name)]
+        changes = list(self._changes())
+        enough = [
+            words
+            for words, changed in changes
+            if changed._has_headroom(*sound) and changed._engine_starves <= self._engine_starves
+        ]
+        if enough:
+            return f"It fits if you {', or '.join(enough[:3])}."
+        helpful = [words for words, changed in changes if changed.peaks[phase] < self.peaks[phase]]
+        helpful += ["set use_peft: true"] * (not self.lora) + ["lower max_completion_length", "use a smaller model"]
+        return f"No single change is enough; combine these: {'; '.join(helpful)}."
+
+    def _changes(self) -> Iterator[tuple[str, "Estimate"]]:
+        """The cheapest first."""
+        hardware = self.hardware
+        if self.vllm_share is not None and not self.vllm_sleeps:
+            yield "set vllm_enable_sleep_mode: true", replace(self, vllm_sleeps=True)
+        if self.pass_tokens > self.row_tokens:
+            words = "set per_device_train_batch_size: 1, raise gradient_accumulation_steps to match and leave out"
+            yield f"{words} training.pack_tokens", replace(self, pass_tokens=self.row_tokens)
+        if not self.checkpointing:
+            yield "set gradient_checkpointing: true", replace(self, checkpointing=True)
+        if self.vllm_share is not None and self.capacity:
+            excess = self.peak / self.capacity - (1 - HEADROOM)
+            if 0 < (share := math.floor((self.vllm_share - excess) * 100) / 100) < self.vllm_share:
+                yield f"set vllm_gpu_memory_utilization: {share}", replace(self, vllm_share=share)
+        for name, launch in (
+            ("zero2", Hardware(hardware.gpus, hardware.gpu_gb, 2)),
+            ("zero3", Hardware(hardware.gpus, hardware.gpu_gb, 3)),
+            ("zero3_offload", Hardware(hardware.gpus, hardware.gpu_gb, 3, True, hardware.offload_parameters)),
+        ):
+            if launch != hardware:
+                words = f"launch with accelerate_configs/{name}.yaml (ZeRO-{launch.zero_stage})"
+                yield words, replace(self, hardware=launch)
+        yield f"use {2 * hardware.gpus} GPUs", replace(self, hardware=replace(hardware, gpus=2 * hardware.gpus))
+
+    def _more_sequences(self) -> str:
+        for percent in range(5, 100, 5):
+            changed = replace(self, vllm_share=percent / 100, vllm_sleeps=True)
+            if (changed.sequences or 0) >= self._wanted_sequences and changed._has_headroom("sync", "generate"):
+                sleep = "" if self.vllm_sleeps else " and vllm_enable_sleep_mode: true"
+                return f"Set vllm_gpu_memory_utilization: {percent / 100}{sleep}, for {int(changed.sequences or 0)}."
+        return "Raise vllm_tensor_parallel_size or vllm_gpu_memory_utilization, or lower max_completion_length."
+
+
+def estimate_memory(recipe: Recipe, model_folder: Path, hardware: Hardware, longest_prompt: int) -> Estimate:
+    trl = recipe.trl
+    model = measure_model(model_folder, trl)
+    limit = model.context or math.inf
+    row_tokens = int(min(longest_prompt + trl["max_completion_length"], limit))
+    batch = trl["per_device_train_batch_size"]
+    pack_tokens = recipe.training.pack_tokens if recipe.training.packing else None
+    generated = trl["generation_batch_size"] or (
+        batch * hardware.gpus * (trl["steps_per_generation"] or trl["gradient_accumulation_steps"])
+    )
+    colocated = trl["use_vllm"] and trl["vllm_mode"] == "colocate"
+    is_float32 = trl["dtype"] == "float32" or (trl["dtype"] == "auto" and hardware.gpu_gb is None)
+    context = trl["vllm_max_model_length"] or recipe.data.max_prompt_length + trl["max_completion_length"]
+    step_tokens = batch * trl["gradient_accumulation_steps"] * row_tokens
+    return Estimate(
+        model=model,
+        hardware=hardware,
+        value_bytes=4 if is_float32 else 2,
+        lora=trl["use_peft"],
+        has_reference=trl["beta"] > 0 and not trl["use_peft"],  # LoRA's reference is the model with its adapters off
+        checkpointing=trl["gradient_checkpointing"] is not False,
+        row_tokens=row_tokens,
+        pass_tokens=min(max(pack_tokens or batch * row_tokens, row_tokens), step_tokens),  # a row is never split
+        rows=max(1, generated // hardware.gpus),
+        context=int(min(context, limit)),
+        vllm_share=trl["vllm_gpu_memory_utilization"] if colocated else None,
+        vllm_sleeps=colocated and trl["vllm_enable_sleep_mode"],
+        tensor_parallel=trl["vllm_tensor_parallel_size"],
+        generates_itself=not trl["use_vllm"],
+    )
+
+
+def disk_faults(recipe: Recipe, estimate: Estimate) -> list[str]:
+    """Free space against the checkpoints kept, the best, the one being written and final/, less what is there."""
+    kept = recipe.trl["save_total_limit"] or 1  # with no limit, only the least is certain
+    best = bool(recipe.training.keep_best and recipe.data.validation)
+    folder = recipe.output_dir.absolute()
+    saved = [file for name in ("checkpoint-*", "final") for file in folder.glob(f"{name}/**/*") if file.is_file()]
+    needed = (kept + best + 1) * estimate.checkpoint_bytes + estimate.final_bytes
+    needed -= sum(file.stat().st_size for file in saved)
+    free = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
+    if needed <= free:
+        return []
+    mends = ["Free some space", "put output_dir on a larger disk"]
+    mends += ["lower save_total_limit"] * (kept > 1) + ["set training.keep_best: false"] * best
+    return [
+        f"output_dir: {recipe.output_dir} has {_size(free)} free, but the run needs about {_size(needed)} more: "
+        f"{kept + best + 1} checkpoints of {_size(estimate.checkpoint_bytes)} ({kept} kept, {'the best, ' * best}"
+        f"one being written) and final/. {', or '.join(mends)}."
+    ]
+
+
+def _size(count: int) -> str:
+    return f"{count / GB:.1f} GB" if count >= GB else f"{count / 2**20:.1f} MB"
