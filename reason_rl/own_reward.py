@@ -1,0 +1,103 @@
+"""The user's own reward function, from a file."""
+
+import asyncio
+import importlib.util
+import inspect
+import numbers
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, Self
+
+from pydantic import Field, PrivateAttr, ValidationInfo, model_validator
+
+from reason_rl.errors import UserError, first_line, suggestion
+from reason_rl.reward import Completion, Reward
+from reason_rl.storage import fingerprint
+
+
+class OwnFunction(Reward):
+    """`FILE.py:FUNCTION`: a function in TRL's style, which returns one number (or None, for 0) per completion."""
+
+    options: dict[str, Any] = Field(default_factory=dict)
+    """Passed to the function as keyword arguments."""
+
+    _path: Path = PrivateAttr()
+    _function: Callable[..., Any] = PrivateAttr()
+
+    @model_validator(mode="after")
+    def _load(self, info: ValidationInfo) -> Self:
+        context = info.context or {}
+        file, _, name = context["name"].rpartition(":")
+        places = [Path(file).expanduser(), context.get("recipe_folder", Path()) / file]
+        path = next((place for place in places if place.is_file()), None)
+        if path is None:
+            raise ValueError(f"needs the file {file}, which is neither here nor beside the recipe. Check its path")
+        spec = importlib.util.spec_from_file_location(f"own_reward_{fingerprint(str(path.resolve()))}", path)
+        assert spec and spec.loader
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except Exception as error:
+            raise ValueError(f"fails to import ({type(error).__name__}: {first_line(error)}). Mend {path}") from None
+        if not callable(function := getattr(module, name, None)):
+            hint = suggestion(name, vars(module)).rstrip("?") or " Check its name"
+            raise ValueError(f"names no function in {path}.{hint}")
+        self._path, self._function = path, function
+        return self
+
+    @property
+    def source_fingerprint(self) -> str:
+        return fingerprint(self._path.read_text(encoding="utf-8", errors="replace"))
+
+    def __call__(
+        self,
+        prompts: Sequence[Any],
+        completions: Sequence[Any],
+        completion_ids: Sequence[Sequence[int]] | None = None,
+        judged_completions: Sequence[Completion] | None = None,
+        **columns: Any,
+    ) -> list[float]:
+        offered = {**columns, "prompts": prompts, "completions": completions, "completion_ids": completion_ids}
+        offered["judged_completions"] = judged_completions
+        parameters = inspect.signature(self._function).parameters
+        if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters.values()):
+            offered = {name: value for name, value in offered.items() if name in parameters}
+        values = self._function(**offered | self.options)
+        if inspect.iscoroutine(values):
+            values = asyncio.run(values)
+        values = values.tolist() if hasattr(values, "tolist") else values
+        if not (
+            isinstance(values, list | tuple)
+            and len(values) == len(completions)
+            and all(value is None or isinstance(value, numbers.Real) for value in values)
+        ):
+            raise UserError(
+                f"rewards.{self._name} returned {repr(values)[:80]} for {len(completions)} completions. "
+                "Make it return a list with one number for each."
+            )
+        weight = self.weight if judged_completions is None else 1.0
+        return [weight * float(value or 0) for value in values]
+
+    def score(self, completion: Completion) -> float:
+        problem = completion.problem
+        columns: dict[str, Any] = {name: [value] for name, value in reward_columns(completion).items()}
+        columns |= {"trainer_state": _first_step(), "log_metric": _discard, "log_extra": _discard}
+        reply = [{"role": "assistant", "content": completion.text}]
+        return self([problem.messages], [reply], [list(completion.token_ids)], **columns)[0]
+
+
+def reward_columns(completion: Completion) -> dict[str, Any]:
+    """The row that a reward function gets beside a completion."""
+    taken = ("prompt", "prompts", "completion", "completions", "completion_ids", "self")
+    source = {str(name): value for name, value in completion.problem.columns.items() if name not in taken}
+    return {**source, "answer": completion.problem.answer, "judged_completions": completion}
+
+
+def _first_step() -> SimpleNamespace:
+    return SimpleNamespace(global_step=0, max_steps=1, epoch=0.0, num_input_tokens_seen=0)
+
+
+def _discard(name: str, value: Any) -> None:
+    pass

@@ -1,0 +1,33 @@
+"""Small generated problem sets, so that the quick start and the CPU recipes need no download."""
+
+import json
+import random
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from reason_rl.errors import UserError, suggestion
+
+Rows = list[dict[str, Any]]
+
+
+def _arithmetic() -> Rows:
+    sums = [(f"{a} + {b}", a + b) for a in range(2, 21) for b in range(2, 21)]
+    products = [(f"{a} * {b}", a * b) for a in range(2, 11) for b in range(2, 11)]
+    return [{"problem": f"What is {question}?", "answer": str(answer)} for question, answer in sums + products]
+
+
+def _tool_calls() -> Rows:
+    return []
+
+
+_SETS: dict[str, Callable[[], Rows]] = {"arithmetic": _arithmetic, "tool_calls": _tool_calls}
+
+
+def builtin_rows(name: str) -> Iterator[dict[str, Any]]:
+    if name not in _SETS:
+        raise UserError(
+            f"builtin:{name} is not a built-in set.{suggestion(name, _SETS)} There are: {', '.join(_SETS)}."
+        )
+    rows = _SETS[name]()
+    random.Random(0).shuffle(rows)
+    return iter(rows)

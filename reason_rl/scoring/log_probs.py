@@ -1,0 +1,96 @@
+"""Runs packs through a model that has TRL's fused head, so no pass builds the full logits."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from accelerate.utils import gather_object
+
+from reason_rl.scoring.attention import Segments
+from reason_rl.scoring.packing import Packer, Plan, Row
+
+_UNSCORED = -100
+_FILLER = Row((0,), (0,))
+
+
+def score_pack(model: Any, rows: Sequence[Row], device: torch.device) -> tuple[torch.Tensor, torch.Tensor | None]:
+    """One pass. Log-probabilities and entropies of the rows' completion tokens, flat and in the rows' order.
+
+    With no rows the model still runs, on one token: under ZeRO-3 every rank must run the same passes.
+    """
+    by_prompt = defaultdict(list)
+    for number, row in enumerate(rows or [_FILLER]):
+        by_prompt[row.prompt].append((number, list(row.completion)))
+    tokens: list[int] = []
+    labels: list[int] = []
+    positions: list[int] = []
+    lengths: list[int] = []
+    prompts: list[int | None] = []
+    scored: dict[int, range] = {}
+
+    def add_segment(inputs: Sequence[int], wanted: Sequence[int], start: int, prompt: int | None) -> None:
+        tokens.extend(inputs)
+        labels.extend([_UNSCORED] * (len(inputs) - len(wanted)) + list(wanted))
+        positions.extend(range(start, start + len(inputs)))
+        lengths.append(len(inputs))
+        prompts.append(prompt)
+
+    for prompt, completions in by_prompt.items():
+        # The head scores one label per position, so each completion gets its own copy of the prompt's last token.
+        shared = len(prompt) - 1 if len(completions) > 1 else 0
+        segment = len(lengths) if shared else None
+        if shared:
+            add_segment(prompt[:shared], [], 0, None)
+        for number, completion in completions:
+            add_segment([*prompt[shared:], *completion[:-1]], completion, shared, segment)
+            scored[number] = range(len(tokens) - len(completion), len(tokens))
+
+    input_ids = torch.tensor([tokens], device=device)
+    output = model(
+        input_ids=input_ids,
+        attention_mask=torch.ones_like(input_ids),  # without one, transformers builds a square mask
+        position_ids=torch.tensor([positions], device=device),
+        shift_labels=torch.tensor([labels], device=device),
+        fused_lm_head=True,
+        # A lone row is an ordinary sequence, which any architecture can run.
+        **({"segments": Segments(lengths, prompts)} if len(lengths) > 1 else {}),
+    )
+    order = torch.tensor([at for number in range(len(rows)) for at in scored[number]], dtype=torch.long, device=device)
+    return output.log_probs[0, order], None if output.entropy is None else output.entropy[0, order]
+
+
+def _one_row_a_pass(rows: Sequence[Row], ranks: int) -> Plan:
+    order = sorted(range(len(rows)), key=lambda index: len(rows[index].prompt) + len(rows[index].completion))
+    starts = range(0, max(len(order), 1), ranks)
+    return [[order[start + rank : start + rank + 1] for rank in range(ranks)] for start in starts]
+
+
+@torch.no_grad()
+def score_rows(
+    model: Any, rows: Sequence[Row], packer: Packer | None, device: torch.device, rank: int = 0, ranks: int = 1
+) -> list[torch.Tensor]:
+    """Each row's log-probabilities, on the CPU. All ranks call this together, and share out the work evenly."""
+    by_rank = gather_object([list(rows)]) if ranks > 1 else [list(rows)]
+    everyone = [row for own in by_rank for row in own]
+    done: list[tuple[int, Any]] = []
+    for packs in packer.plan(everyone, ranks) if packer else _one_row_a_pass(everyone, ranks):
+        pack = [everyone[index] for index in packs[rank]]
+        flat = score_pack(model, pack, device)[0].float().cpu()
+        pieces = flat.split([len(row.completion) for row in pack]) if pack else ()
+        done += [(index, piece.numpy()) for index, piece in zip(packs[rank], pieces, strict=True)]
+    results = dict(gather_object(done) if ranks > 1 else done)
+    first = sum(map(len, by_rank[:rank]))
+    return [torch.from_numpy(results[first + index]) for index in range(len(rows))]
+
+
+@contextmanager
+def without_dropout(model: torch.nn.Module) -> Iterator[None]:
+    """TRL tells training from validation by the model's flag, so it is put back afterwards."""
+    was_training = model.training
+    model.eval()
+    try:
+        yield
+    finally:
+        model.train(was_training)
