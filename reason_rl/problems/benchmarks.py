@@ -1,0 +1,240 @@
+"""Held-out sets: benchmarks by name, any file or Hub set, and reasoning-gym mixes."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from reason_rl.errors import Faults, UserError, suggestion
+from reason_rl.problems.choices import LETTERS, choice_letter, options_column
+from reason_rl.problems.columns import Sample, cell, cell_text, usual_columns
+from reason_rl.problems.files import Row, data_suffix
+from reason_rl.problems.gym import BENCHMARK_SIZE, EPOCH_SIZE, gym_system_prompt, held_out_problems
+from reason_rl.problems.loading import SAMPLE_ROWS, SetAside, convert_rows, problems_from_rows
+from reason_rl.problems.problem import Problem
+from reason_rl.problems.sources import source_rows
+from reason_rl.problems.tools import is_tool_data
+from reason_rl.recipe import Recipe
+from reason_rl.recipe.data import Benchmark, Data, Source, Task
+from reason_rl.storage import fingerprint
+
+
+@dataclass(frozen=True)
+class KnownBenchmark:
+    source: str
+    split: str
+    prompt_column: str
+    answer_column: str
+    subset: str | None = None
+    judge: Task = "math"
+    samples: int = 1
+    tolerance: float | None = None
+    note: str = ""
+    aliases: tuple[str, ...] = ()
+
+
+_RULE_BASED = "Published scores often rely on a model as judge. Ours is rule-based, so it may accept fewer answers."
+
+BENCHMARKS = {
+    "aime24": KnownBenchmark(
+        "HuggingFaceH4/aime_2024", "train", "problem", "answer", samples=16, aliases=("aime2024",)
+    ),
+    "aime25": KnownBenchmark("yentinglin/aime_2025", "train", "problem", "answer", samples=16, aliases=("aime2025",)),
+    "math500": KnownBenchmark("HuggingFaceH4/MATH-500", "test", "problem", "answer", samples=2),
+    "gsm8k": KnownBenchmark("openai/gsm8k", "test", "question", "answer", subset="main"),
+    "minerva": KnownBenchmark(
+        "math-ai/minervamath",
+        "test",
+        "question",
+        "answer",
+        samples=4,
+        tolerance=0.01,
+        note=_RULE_BASED,
+        aliases=("minervamath",),
+    ),
+    "theoremqa": KnownBenchmark(
+        "TIGER-Lab/TheoremQA", "test", "Question", "Answer", samples=2, tolerance=0.04, note=_RULE_BASED
+    ),
+    "gpqa_diamond": KnownBenchmark(
+        "Idavidrein/gpqa", "train", "Question", "Correct Answer", subset="gpqa_diamond", judge="choice", samples=4
+    ),
+    "mmlu_pro": KnownBenchmark("TIGER-Lab/MMLU-Pro", "test", "question", "answer", judge="choice"),
+    "webinstruct": KnownBenchmark(
+        "TIGER-Lab/WebInstruct-verified",
+        "test",
+        "question",
+        "answer",
+        judge="text",
+        samples=2,
+        note=_RULE_BASED,
+        aliases=("webinstructverified", "webinstructverifiedval"),
+    ),
+}
+_GPQA_OPTIONS = ("Correct Answer", "Incorrect Answer 1", "Incorrect Answer 2", "Incorrect Answer 3")
+_SAMPLES_IN_NAME = re.compile(r"_avg([1-9]\d{0,3})$", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    name: str
+    problems: list[Problem]
+    samples: int = 1  # completions per problem
+    samples_stated: bool = False  # by the entry or the file's name, so that it outranks a general setting
+    note: str = ""  # what a reader of the score should know
+    set_aside: list[SetAside] = field(default_factory=list)  # rows with no question or no answer
+
+
+def _known_name(text: str) -> str | None:
+    def squeezed(name: str) -> str:
+        return re.sub(r"[\W_]", "", name.lower())
+
+    for name, known in BENCHMARKS.items():
+        if squeezed(text) in map(squeezed, (name, known.source, *known.aliases)):
+            return name
+    return None
+
+
+def load_benchmark(entry: Benchmark, data: Data, seed: int) -> HeldOut:
+    """Every row of a held-out set, put to the model as `data` puts the training problems."""
+    if isinstance(entry.source, dict):
+        return _gym_benchmark(entry, data)
+    path = Path(entry.source).expanduser()
+    # A stray folder that shares a benchmark's name, such as its results, must not stand in for it.
+    by_name = None if path.is_file() or (path.exists() and "/" in entry.source) else _known_name(entry.source)
+    if not by_name and not path.exists() and re.fullmatch(r"[\w -]+", entry.source):
+        raise UserError(
+            f"{entry.source} is neither a benchmark nor a file.{suggestion(entry.source, BENCHMARKS)} "
+            f"The benchmarks are: {', '.join(BENCHMARKS)}."
+        )
+    stem = Path(path.name.removesuffix(".gz")).stem if data_suffix(path.name) else path.name.removeprefix("builtin:")
+    in_name = _SAMPLES_IN_NAME.search(stem)
+    known = BENCHMARKS.get(
+        by_name or _known_name(entry.name or "") or _known_name(_SAMPLES_IN_NAME.sub("", stem)) or ""
+    )
+    name = entry.name or by_name or stem
+    key = f"benchmarks[{name}]"
+    source = Source(**entry.model_dump(include=set(Source.model_fields)))
+    if known and by_name:
+        unset = [
+            setting for setting in ("subset", "split", "prompt_column", "answer_column") if not getattr(entry, setting)
+        ]
+        source = source.model_copy(update={setting: getattr(known, setting) for setting in ["source", *unset]})
+    rows = list(source_rows(source, key, "test", usual_columns(source)))
+    if not rows:
+        raise UserError(f"{source.source} has no rows. Add some, or change {key}.source.")
+
+    is_gpqa = all(column in rows[0][1] for column in _GPQA_OPTIONS)
+    if is_gpqa:
+        source = source.model_copy(update={"prompt_column": "Question", "answer_column": "answer"})
+        rows = [(origin, _with_options(row, seed)) for origin, row in rows]
+    sample = Sample([row for _, row in rows], source, str(source.source), key)
+    settings = _settings(entry, data, entry.judge or _judge(sample, known, data), source.model_dump())
+    if known and entry.tolerance is None:
+        settings.tolerance = known.tolerance
+    items = list(convert_rows(iter(rows), settings, sample.place, key))
+    problems = [item for item in items if isinstance(item, Problem)]
+    set_aside = [item for item in items if isinstance(item, SetAside)]
+    if not problems:
+        raise UserError(
+            f"{sample.place} has no usable row ({set_aside[0].origin}: {set_aside[0].detail}). "
+            f"Check {key}.judge, prompt_column and answer_column."
+        )
+    if is_gpqa:
+        problems = [replace(problem, id=_id_before_shuffling(problem, settings)) for problem in problems]
+    stated = entry.samples or (int(in_name.group(1)) if in_name else None)
+    samples = stated or (known.samples if known else 1)
+    return HeldOut(name, _with_unique_ids(problems), samples, bool(stated), _note(known, problems), set_aside)
+
+
+def _judge(sample: Sample, known: KnownBenchmark | None, data: Data) -> Task:
+    opening = replace(sample, rows=sample.rows[:SAMPLE_ROWS])
+    if is_tool_data(opening):
+        return "tool_call"
+    column = opening.answer_column()
+    answers = [text for row in sample.rows if (text := cell_text(cell(row, column)))]
+    if options_column(opening) or (answers and all("A" <= choice_letter(answer) <= "J" for answer in answers)):
+        return "choice"
+    if known:
+        return known.judge
+    return "math" if data.task in ("gym", "tool_call") else data.task
+
+
+def _settings(entry: Benchmark, data: Data, judge: Task, source: dict[str, Any]) -> Data:
+    """The recipe's prompt around the benchmark's rows."""
+    update = source | {"task": judge, "answer_format": entry.answer_format or data.answer_format, "curriculum": None}
+    if entry.tolerance is None and judge == data.task:
+        update["tolerance"] = data.tolerance
+    if judge != data.task and (judge == "gym" or "tool_call" in (judge, data.task)):
+        update |= {"system_prompt": None, "instruction": None, "examples": []}  # they ask for another kind of reply
+    elif judge != "gym" and data.task == "gym" and data.system_prompt is None:
+        update["system_prompt"] = gym_system_prompt()
+    return data.model_copy(update=update)
+
+
+def _gym_benchmark(entry: Benchmark, data: Data) -> HeldOut:
+    name = entry.name or "+".join(entry.source)
+    if entry.judge not in (None, "gym"):
+        raise UserError(
+            f"benchmarks[{name}].judge is {entry.judge}, but reasoning-gym scores its own tasks. Remove it."
+        )
+    settings = _settings(entry, data, "gym", {"source": entry.source})
+    problems = held_out_problems(settings, entry.limit or BENCHMARK_SIZE, f"benchmarks[{name}]")
+    return HeldOut(name, _with_unique_ids(problems), entry.samples or 1, entry.samples is not None)
+
+
+def _with_options(row: Row, seed: int | None) -> Row:
+    """GPQA always lists the right answer first. Without a seed the order stays."""
+    order = list(range(len(_GPQA_OPTIONS)))
+    if seed is not None:
+        Random(fingerprint([seed, cell_text(row.get("Question"))])).shuffle(order)
+    options = [cell_text(row.get(_GPQA_OPTIONS[index])) for index in order]
+    return {**row, "options": options, "answer": LETTERS[order.index(0)]}
+
+
+def _id_before_shuffling(problem: Problem, settings: Data) -> str:
+    """The same for every seed, so that two evaluations pair up."""
+    (unshuffled,) = problems_from_rows([_with_options(problem.columns, None)], settings, problem.origin)
+    assert isinstance(unshuffled, Problem)
+    return unshuffled.id
+
+
+def _with_unique_ids(problems: Iterable[Problem]) -> list[Problem]:
+    seen: Counter[str] = Counter()
+    unique = []
+    for problem in problems:
+        unique.append(replace(problem, id=fingerprint([problem.id, seen[problem.id]])) if seen[problem.id] else problem)
+        seen[problem.id] += 1
+    return unique
+
+
+def _note(known: KnownBenchmark | None, problems: list[Problem]) -> str:
+    pictures = sum(problem.columns.get("Picture") not in (None, "", "NONE") for problem in problems)
+    unseen = f"{pictures} problems refer to a picture that the model does not see." if pictures else ""
+    return " ".join(filter(None, [known.note if known else "", unseen]))
+
+
+def load_benchmarks(entries: Iterable[Benchmark], data: Data, seed: int) -> list[HeldOut]:
+    """Several sets with different names. The UserError lists the faults of all."""
+    sets, faults = [], Faults()
+    for entry in entries:
+        with faults.collecting():
+            sets.append(load_benchmark(entry, data, seed))
+    for name, count in Counter(held_out.name for held_out in sets).items():
+        if count > 1:
+            faults.add(f"{count} held-out sets are named {name}. Give each its own: {{name: ..., source: ...}}.")
+    faults.raise_any()
+    return sets
+
+
+def validation_sets(recipe: Recipe, seed: int) -> list[HeldOut]:
+    """The sets that `data.validation` names. A share of a stored source is `split_validation`'s job."""
+    data = recipe.data
+    if isinstance(data.validation, list):
+        return load_benchmarks(data.validation, data, seed)
+    if not isinstance(data.source, dict) or not data.validation:
+        return []
+    count = data.validation if data.validation >= 1 else max(1, data.validation * (data.limit or EPOCH_SIZE))
+    return [HeldOut("validation", _with_unique_ids(held_out_problems(data, round(count), "data")))]

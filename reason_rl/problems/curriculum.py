@@ -1,0 +1,100 @@
+"""Moves each reasoning-gym task through its difficulty levels."""
+
+from collections import deque
+from collections.abc import Iterable, Mapping
+from statistics import mean
+from typing import Any
+
+from reason_rl.errors import UserError
+from reason_rl.recipe.data import Curriculum, GymTask
+
+
+def _library_curriculum(name: str, task: GymTask, key: str) -> Any:
+    from reasoning_gym.factory import create_curriculum, has_curriculum
+
+    if not has_curriculum(name):
+        raise UserError(f"{key}: reasoning-gym has no levels for {name}. Use another task, or no curriculum or level.")
+    curriculum = create_curriculum(name)
+    top = max(len(attribute.levels) for attribute in curriculum.attributes.values()) - 1
+    if task.level > top:
+        raise UserError(f"{key}.level is {task.level}, but the levels of {name} run from 0 to {top}.")
+    if clashes := sorted(_settings_ruled_by(curriculum) & set(task.config)):
+        raise UserError(f"{key}.config sets {', '.join(clashes)}, which the level sets. Remove it, and set `level`.")
+    curriculum.set_global_level(task.level)
+    return curriculum
+
+
+def _settings_ruled_by(curriculum: Any) -> set[str]:
+    kinds = ("field_name", "lower_field_name", "upper_field_name")
+    return {getattr(item, kind) for item in curriculum.attributes.values() for kind in kinds if hasattr(item, kind)}
+
+
+def _ruled_settings(curriculum: Any, config: Any) -> dict[str, Any]:
+    return {setting: getattr(config, setting) for setting in sorted(_settings_ruled_by(curriculum))}
+
+
+def starting_config(name: str, task: GymTask, key: str) -> dict[str, Any]:
+    """A task's settings at its starting level."""
+    curriculum = _library_curriculum(name, task, key)
+    return task.config | _ruled_settings(curriculum, curriculum.generate_configuration())
+
+
+class Levels:
+    """Each task's level and latest scores. The library turns a level into the task's settings."""
+
+    def __init__(self, tasks: Mapping[str, GymTask], rule: Curriculum) -> None:
+        from reasoning_gym.coaching.curriculum_config import CurriculumAttributeConfig, CurriculumExperimentConfig
+        from reasoning_gym.coaching.experiment import CurriculumExperiment
+
+        self._tasks, self._rule = tasks, rule
+        self._records: dict[str, deque[float]] = {name: deque(maxlen=rule.last_k) for name in tasks}
+        self._moved: set[str] = set()
+        curricula = {}
+        for name, task in tasks.items():
+            start = _library_curriculum(name, task, f"data.source.{name}")
+            curricula[name] = CurriculumAttributeConfig({item: start.get_attr_level(item) for item in start.attributes})
+        self._experiment = CurriculumExperiment("training", CurriculumExperimentConfig(curricula), size=1, seed=1)
+
+    def level(self, name: str) -> int:
+        return int(self._experiment.curricula[name].get_max_level())
+
+    def config(self, name: str) -> dict[str, Any]:
+        current = self._experiment.composite.datasets[name].config
+        return self._tasks[name].config | _ruled_settings(self._experiment.curricula[name], current)
+
+    def end_step(self, step: int, scores: Iterable[tuple[str, float]]) -> dict[str, int]:
+        """Records each completion's task and score, and returns the moves asked for: 1 or -1 by task."""
+        for name, score in scores:
+            self._records[name].append(float(score))
+        moves = {name: move for name in self._tasks if (move := self._move(step, self._records[name]))}
+        for name, move in moves.items():
+            self._records[name].clear()
+            self._update_difficulty(name, move)
+        return moves
+
+    def _move(self, step: int, record: deque[float]) -> int:
+        if self._rule.mode == "automatic":
+            return int(step % self._rule.update_steps == 0)
+        if len(record) < self._rule.last_k:
+            return 0
+        average = mean(record)  # exact, so that scores all at a threshold are not above it
+        return (average > self._rule.success_threshold) - (average < self._rule.failure_threshold)
+
+    def _update_difficulty(self, name: str, move: int) -> None:
+        before = self.level(name)
+        try:
+            self._experiment.update_difficulty(name, "increment" if move > 0 else "decrement")
+        except (AssertionError, ValueError, TypeError):
+            self._experiment.curricula[name].set_global_level(before)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            name: {"level": self.level(name), "config": self.config(name), "scores": list(self._records[name])}
+            for name in self._tasks
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        for name, saved in state.items():
+            self._experiment.curricula[name].set_global_level(saved["level"])
+            self._experiment.composite.update_dataset_config(name, saved["config"])
+            self._records[name] = deque(saved["scores"], maxlen=self._rule.last_k)

@@ -1,0 +1,176 @@
+"""reasoning-gym as a source: a weighted mix of tasks, generated as they are needed."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from functools import lru_cache
+from typing import Any
+
+from reason_rl.errors import Faults, UserError, first_line, suggestion
+from reason_rl.problems.curriculum import Levels, starting_config
+from reason_rl.problems.files import Row
+from reason_rl.problems.problem import Problem
+from reason_rl.problems.prompts import Question, build_problem
+from reason_rl.recipe.data import Data, GymTask
+
+EPOCH_SIZE = 10_000
+BENCHMARK_SIZE = 128
+TRAINING_SEED = 1
+# The library seeds entry i with seed + i, so plain seed 2 would give the training problems again, shifted by one.
+HELD_OUT_SEED = 2 * 10**9
+
+Configs = dict[str, dict[str, Any]]
+
+
+def gym_system_prompt() -> str:
+    from reasoning_gym.utils import SYSTEM_PROMPTS
+
+    return str(SYSTEM_PROMPTS["DeepSeekZero"])
+
+
+def _typed_config(name: str, config: Mapping[str, Any]) -> dict[str, Any]:
+    """YAML and JSON have no tuples, which some tasks insist on."""
+    from reasoning_gym.factory import DATASETS
+
+    defaults = DATASETS[name][1]()
+    return {
+        setting: tuple(value) if isinstance(value, list) and isinstance(getattr(defaults, setting), tuple) else value
+        for setting, value in config.items()
+    }
+
+
+@lru_cache(maxsize=256)
+def _dataset(name: str, config_text: str, seed: int, size: int) -> Any:
+    from reasoning_gym import create_dataset
+
+    return create_dataset(name, **_typed_config(name, json.loads(config_text)), seed=seed, size=size)
+
+
+def _checked_configs(tasks: Mapping[str, GymTask], key: str, has_curriculum: bool) -> Configs:
+    """Each task's settings at the start, tried on one problem."""
+    from reasoning_gym.factory import DATASETS
+
+    known = [name for name in DATASETS if name != "composite"]
+    configs, faults = {}, Faults()
+    for name, task in tasks.items():
+        place = f"{key}.source.{name}"
+        with faults.collecting():
+            if name not in known:
+                hint = suggestion(name, known) or f" The tasks are: {', '.join(sorted(known))}."
+                raise UserError(f"{place} is not a reasoning-gym task.{hint}")
+            settings = [field.name for field in fields(DATASETS[name][1]) if field.name not in ("seed", "size")]
+            listing = f" Its settings are: {', '.join(settings)}."
+            for setting in task.config:
+                if setting not in settings:
+                    hint = " The mix sets it; `limit` sets the size." if setting in ("seed", "size") else ""
+                    hint = hint or suggestion(setting, settings) + listing
+                    raise UserError(f"{place}.config.{setting} is not a setting of {name}.{hint}")
+            configs[name] = starting_config(name, task, place) if has_curriculum or task.level else task.config
+            try:
+                _dataset(name, json.dumps(configs[name]), TRAINING_SEED, 1)[0]
+            except Exception as error:  # tasks check their settings with asserts, or trip over them
+                raise UserError(f"{place}.config is refused by {name}: {first_line(error)}.{listing}") from None
+    faults.raise_any()
+    return configs
+
+
+class _Mix:
+    """The library's composite data set, giving problems."""
+
+    def __init__(self, data: Data, configs: Configs, seed: int, size: int) -> None:
+        from reasoning_gym.composite import CompositeConfig, CompositeDataset, DatasetSpec
+        from reasoning_gym.version_manager import DatasetVersionManager
+
+        assert isinstance(data.source, dict)
+        self._data = data
+        self._config_texts = {name: json.dumps(config) for name, config in configs.items()}
+        specs = [
+            DatasetSpec(name, task.weight, _typed_config(name, json.loads(self._config_texts[name])))
+            for name, task in data.source.items()
+        ]
+        self._composite = CompositeDataset(CompositeConfig(size, seed, specs), DatasetVersionManager())
+
+    def problem(self, index: int) -> Problem:
+        entry = self._composite[index]
+        dataset, _, name = self._composite.resolve_entry_id(entry["metadata"].pop("entry_id"))
+        del entry["metadata"]["version_id"]
+        row = {
+            "question": entry["question"],
+            "answer": "" if entry["answer"] is None else str(entry["answer"]),
+            "gym_task": name,
+            "gym_config": self._config_texts[name],
+            "gym_seed": dataset.config.seed,
+            "gym_size": dataset.config.size,
+            "gym_index": index,
+            "gym_entry": json.dumps(entry, default=str),
+        }
+        return build_problem(_question(row, entry), self._data, f"{name} problem {index + 1}")
+
+
+def _question(row: Row, entry: dict[str, Any]) -> Question:
+    name = row["gym_task"]
+    messages = [{"role": "system", "content": gym_system_prompt()}, {"role": "user", "content": row["question"]}]
+    options = {"dataset": name, "config": _typed_config(name, json.loads(row["gym_config"])), "entry": entry}
+    return Question(messages, row["answer"], row, options)
+
+
+def read_gym_row(row: Row) -> Question:
+    """Generates the entry again, since JSON loses the tuples and sets that some scorers need."""
+    entry = _dataset(row["gym_task"], row["gym_config"], row["gym_seed"], row["gym_size"])[row["gym_index"]]
+    if entry["question"] != row["question"]:  # a few tasks depend on the process's hash seed
+        entry = json.loads(row["gym_entry"])
+    return _question(row, entry)
+
+
+def held_out_problems(data: Data, count: int, key: str) -> list[Problem]:
+    """Problems of the same mix from a random state that training never reaches, at the starting levels."""
+    assert isinstance(data.source, dict)
+    mix = _Mix(data, _checked_configs(data.source, key, data.curriculum is not None), HELD_OUT_SEED, count)
+    return [mix.problem(index) for index in range(count)]
+
+
+class GymStream:
+    """The endless training source. Without a curriculum it repeats one epoch; with one it never repeats."""
+
+    def __init__(self, data: Data) -> None:
+        assert isinstance(data.source, dict)
+        self.epoch_size = data.limit or EPOCH_SIZE
+        self._data = data
+        self._configs = _checked_configs(data.source, "data", data.curriculum is not None)
+        self._levels = Levels(data.source, data.curriculum) if data.curriculum else None
+        self._drawn = 0
+        self._mix: _Mix | None = None
+
+    def draw(self, count: int) -> list[Problem]:
+        problems = []
+        for _ in range(count):
+            index = self._drawn % self.epoch_size
+            if self._mix is None or (self._levels and index == 0):
+                self._mix = self._current_mix(first_of_epoch=self._drawn - index)
+            problems.append(self._mix.problem(index))
+            self._drawn += 1
+        return problems
+
+    def _current_mix(self, first_of_epoch: int) -> _Mix:
+        if not self._levels:
+            return _Mix(self._data, self._configs, TRAINING_SEED, self.epoch_size)
+        configs = {name: self._levels.config(name) for name in self._configs}
+        # Some tasks can't go past their size, so each epoch moves the seed on instead of the index.
+        return _Mix(self._data, configs, TRAINING_SEED + first_of_epoch, self.epoch_size)
+
+    def end_step(self, step: int, scored: Sequence[tuple[Problem, float]]) -> None:
+        """Takes each completion's problem and score. Steps count from 1."""
+        scores = ((problem.judge_options["dataset"], score) for problem, score in scored)
+        if self._levels and self._levels.end_step(step, scores):
+            self._mix = None
+
+    def metrics(self) -> dict[str, float]:
+        return {f"curriculum/{name}": float(self._levels.level(name)) for name in self._configs} if self._levels else {}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"drawn": self._drawn, "curriculum": self._levels.state_dict() if self._levels else {}}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._drawn, self._mix = state["drawn"], None
+        if self._levels:
+            self._levels.load_state_dict(state["curriculum"])

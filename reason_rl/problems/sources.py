@@ -1,0 +1,156 @@
+"""Finds the rows that a `source` names: built in, a file, a folder or a Hub data set."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from reason_rl.errors import UserError, first_line, suggestion
+from reason_rl.problems.files import SUFFIXES, PlacedRows, arrow_rows, data_suffix, file_rows, numbered
+from reason_rl.recipe.data import Source
+from reason_rl.terminal import warn
+
+_HUB_TIMEOUT = 5  # seconds; the libraries' own retries take minutes to report a Hub that is out of reach
+_OTHER_FILE_SUFFIXES = (".txt", ".gz", ".zip", ".xlsx", ".xls", ".arrow", ".yaml", ".jsnol", ".josn", ".parq", ".pq")
+
+
+def source_rows(source: Source, key: str, usual_split: str, usual_columns: Collection[str]) -> PlacedRows:
+    """`key` is where the recipe describes this source, for messages."""
+    name = str(source.source)
+    path = Path(name).expanduser()
+    if name.startswith("builtin:"):
+        from reason_rl.problems.builtin import builtin_rows
+
+        yield from numbered(builtin_rows(name.removeprefix("builtin:")), name)
+    elif (path / "state.json").is_file() or (path / "dataset_dict.json").is_file():
+        yield from _dataset_rows(_saved_dataset(path), source, key, usual_split)
+    elif path.is_dir():
+        for file in _folder_files(path, source, key, usual_split):
+            yield from file_rows(file, usual_columns)
+    elif path.exists():
+        yield from file_rows(path, usual_columns)
+    elif is_hub_name(name):
+        yield from _dataset_rows(_hub_dataset(name, source.subset, key), source, key, usual_split)
+    else:
+        beside = [str(other) for other in path.parent.iterdir()] if path.parent.is_dir() else []
+        raise UserError(
+            f"{key}.source: there is no file or folder {name} (looked from {Path.cwd()}).{suggestion(str(path), beside)}"
+            " A Hub data set is written as owner/name."
+        )
+
+
+def is_hub_name(name: str) -> bool:
+    """False for what is more likely a mistyped path, which is never sent to the Hub."""
+    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) or Path(name).parent.is_dir():
+        return False
+    return not name.lower().endswith(SUFFIXES + _OTHER_FILE_SUFFIXES)
+
+
+def _pick_split(splits: Collection[str], source: Source, key: str, usual_split: str) -> str:
+    wanted = source.split or usual_split
+    if wanted in splits:
+        return wanted
+    # Many benchmarks call their only split `train`. The reverse, training on a lone `test`, must be asked for.
+    if len(splits) == 1 and source.split is None and usual_split != "train":
+        return str(next(iter(splits)))
+    raise UserError(f"{source.source} has no split {wanted}. Set {key}.split to one of: {', '.join(map(str, splits))}.")
+
+
+def _dataset_rows(dataset: Any, source: Source, key: str, usual_split: str) -> PlacedRows:
+    place = str(source.source)
+    if isinstance(dataset, Mapping):
+        split = _pick_split(list(dataset), source, key, usual_split)
+        dataset, place = dataset[split], f"{place} ({split})"
+    # As Arrow, so that pictures and sound are not decoded.
+    return numbered(arrow_rows(dataset.with_format("arrow").iter(batch_size=1024)), place)
+
+
+def _saved_dataset(folder: Path) -> Any:
+    from datasets import load_from_disk
+
+    try:
+        return load_from_disk(str(folder))
+    except (OSError, ValueError, KeyError) as error:
+        raise UserError(f"{folder} is not a whole saved data set: {first_line(error)}. Save it again.") from None
+
+
+def _folder_files(folder: Path, source: Source, key: str, usual_split: str) -> list[Path]:
+    """`datasets` says which files make up the split, and our readers keep the answers' spelling."""
+    from datasets import load_dataset_builder
+    from datasets.data_files import DataFilesDict, get_data_patterns
+
+    base, card = str(folder.resolve()), folder / "README.md"
+    has_subsets = bool(source.subset) or (card.is_file() and b"\nconfigs:" in card.read_bytes())
+    try:
+        if has_subsets:
+            splits = load_dataset_builder(base, source.subset).config.data_files
+        else:
+            splits = DataFilesDict.from_patterns(get_data_patterns(base), base)
+    except FileNotFoundError:
+        splits = {}
+    except ValueError as error:
+        raise UserError(f"{folder}: {' '.join(str(error).split())[:400]} Set {key}.subset.") from None
+    files = {str(split): [Path(name) for name in names if data_suffix(name)] for split, names in splits.items()}
+    files = {split: paths for split, paths in files.items() if paths}
+    if not files:
+        raise UserError(f"{key}.source: {folder} holds no data file. Their names end in {', '.join(SUFFIXES)}.")
+    chosen = files[_pick_split(files, source, key, usual_split)]
+    in_a_split = {path.name for paths in files.values() for path in paths}
+    others = sorted(
+        path.name for path in folder.glob("[!.]*") if data_suffix(path.name) and path.name not in in_a_split
+    )
+    if others and not has_subsets:
+        warn(f"{folder}: not read, since their names hold no split such as `train`: {', '.join(others[:5])}.")
+    return sorted(chosen)
+
+
+@contextmanager
+def _from_cache_only() -> Iterator[None]:
+    from datasets import config
+    from huggingface_hub import constants
+
+    before = config.HF_HUB_OFFLINE, constants.HF_HUB_OFFLINE
+    config.HF_HUB_OFFLINE = constants.HF_HUB_OFFLINE = True
+    try:
+        yield
+    finally:
+        config.HF_HUB_OFFLINE, constants.HF_HUB_OFFLINE = before
+
+
+def _hub_dataset(name: str, subset: str | None, key: str) -> Any:
+    from datasets import load_dataset
+    from huggingface_hub import HfApi
+    from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
+
+    gated = (
+        f"{name} is gated. Accept its terms at https://huggingface.co/datasets/{name}, then run `hf auth login` "
+        "or set HF_TOKEN."
+    )
+    local_copy = f"download it elsewhere and set {key}.source to the file or folder"
+    try:
+        HfApi().dataset_info(name, timeout=_HUB_TIMEOUT)
+    except GatedRepoError:
+        raise UserError(gated) from None
+    except RepositoryNotFoundError:
+        raise UserError(
+            f"{key}.source: {name} is neither a path here nor a data set on the Hub. Check the name, or run "
+            "`hf auth login` if it is private."
+        ) from None
+    except Exception as unreachable:  # the HTTP library's errors share no base with the Hub's
+        try:
+            with _from_cache_only():
+                return load_dataset(name, subset)
+        except (OSError, ValueError):
+            raise UserError(
+                f"{key}.source: {name} is not a path here and not in the cache, and the Hub can't be reached "
+                f"({first_line(unreachable)}). Check the network, HF_HUB_OFFLINE and HF_ENDPOINT, or {local_copy}."
+            ) from None
+    try:
+        return load_dataset(name, subset)
+    except Exception as error:  # a data set can fail to build in many ways, and the mends are few
+        if "gated" in str(error).lower():
+            raise UserError(gated) from None
+        if isinstance(error, ValueError) and "config" in str(error).lower():
+            raise UserError(f"{name}: {' '.join(str(error).split())[:400]} Set {key}.subset.") from None
+        raise UserError(f"{key}.source: {name} does not load ({first_line(error)}). Retry, or {local_copy}.") from error
