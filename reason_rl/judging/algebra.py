@@ -8,8 +8,8 @@ from functools import lru_cache
 from typing import Any
 
 import sympy
-from latex2sympy2_extended import NormalizationConfig, latex2sympy
-from latex2sympy2_extended.latex2sympy2 import ConversionConfig
+from latex2sympy2_extended import NormalizationConfig, normalize_latex
+from latex2sympy2_extended.latex2sympy2 import ConversionConfig, _Latex2Sympy
 from math_verify import verify
 from math_verify.grader import is_equation, is_relation, should_treat_as_complex
 
@@ -21,12 +21,32 @@ logging.getLogger("math_verify").setLevel(logging.ERROR)
 MAX_DIGITS = 100_000  # a number beyond this is compared as written, never worked out
 
 _NORMALISATION = NormalizationConfig(basic_latex=True, malformed_operators=True, boxed="none")
-# The parser's own rule for mixed numbers also reads `2(3)` as 5.
-_CONVERSION = ConversionConfig(interpret_as_mixed_fractions=False, lowercase_symbols=False)
+_CONVERSION = ConversionConfig(lowercase_symbols=False)
+_ELLIPSIS = re.compile(r"\\[lc]?dots|\.\.")
 _MIXED_NUMBER = re.compile(r"(?<![\d.])(\d+) ?(\\frac\{\d+\}\{\d+\})")
 _DECIMAL = re.compile(r"(?<![\d.])\d*\.\d+(?:[eE][-+]?\d{1,3}(?!\d))?|(?<![\d.])\d+[eE]\d{1,3}(?!\d)")
 _ANGLE = re.compile(r"(\\(?:sin|cos|tan|cot|sec|csc)(?:\^\{\d\})? ?)(?:[({] ?([\d.]+) ?° ?[)}]|([\d.]+) ?°)")
 _LONE_I = re.compile(r"(?<![a-zA-Z\\_])i(?![a-zA-Z_])")
+
+
+class _Parser(_Latex2Sympy):
+    """math-verify's parser, without two habits that no setting turns off."""
+
+    _followed_factor: Any = None
+
+    def convert_postfix_list(self, arr: Any, i: int = 0) -> Any:
+        self._followed_factor = arr[i] if i < len(arr) - 1 else None
+        return super().convert_postfix_list(arr, i)
+
+    def convert_postfix(self, postfix: Any) -> Any:
+        """The original adds whatever rational follows an integer, as in a mixed number, so that `2(3)` is 5."""
+        is_followed = postfix is self._followed_factor
+        factor = super().convert_postfix(postfix)
+        return sympy.Mul(1, factor, evaluate=False) if is_followed and isinstance(factor, sympy.Integer) else factor
+
+    def convert_binom(self, binom: Any) -> Any:
+        """The original works it out, however large."""
+        return sympy.binomial(self.convert_expr(binom.upper), self.convert_expr(binom.lower), evaluate=False)
 
 
 def prepare(*_arguments: object) -> None:
@@ -48,7 +68,7 @@ def _formulas_equal(reference: str, answer: str, tolerance: float) -> bool:
     if is_equation(given) and not is_equation(expected):
         # math-verify reads only the end of `6 = 7`; every number in a chain must be the answer.
         links = [given] if isinstance(given, sympy.Eq) else given._unsorted_args
-        sides = [link.lhs for link in links if not link.lhs.free_symbols] + [links[-1].rhs]
+        sides = [link.lhs for link in links if link.lhs.is_number] + [links[-1].rhs]
         return all(_parsed_equal(expected, side, tolerance) for side in sides)
     return _parsed_equal(expected, given, tolerance)
 
@@ -61,9 +81,16 @@ def _parsed_equal(expected: Any, given: Any, tolerance: float) -> bool:
             return False
         if gap is not None and tolerance and not (expected.free_symbols or given.free_symbols):
             return True
-        # math-verify compares a bare number or symbol by form only, so `1` would differ from `sin²x + cos²x`.
-        if expected.is_Atom != given.is_Atom and gap is not None:
+        # math-verify compares a lone symbol by name only, so `x` would differ from `(x+1)^2 - x^2 - x - 1`.
+        if expected.is_Symbol != given.is_Symbol:
             return bool((expected - given).equals(0))
+    if all(isinstance(side, sympy.Eq) and all(map(_is_scalar, side.args)) for side in (expected, given)):
+        ratio = sympy.cancel((expected.lhs - expected.rhs).doit() / (given.lhs - given.rhs).doit())
+        if ratio.is_number and ratio.is_finite and ratio != 0:
+            return True
+        # math-verify compares solutions, so all equations without a real one would be equal.
+        if not sympy.solve(expected.doit(), dict=True):
+            return False
     if isinstance(expected, sympy.Set) or isinstance(given, sympy.Set):
         expected, given = _as_set(expected), _as_set(given)
     return bool(verify(expected, given, numeric_precision=100, allow_set_relation_comp=True, timeout_seconds=None))
@@ -72,17 +99,18 @@ def _parsed_equal(expected: Any, given: Any, tolerance: float) -> bool:
 @lru_cache(maxsize=1024)
 def _parse(text: str, is_complex: bool) -> Any:
     """All of the text or nothing: math-verify's own `parse` falls back on a fragment."""
+    if _ELLIPSIS.search(text):
+        return None
     text = _ANGLE.sub(r"\1(\\frac{\2\3 \\pi}{180})", text)
     text = _MIXED_NUMBER.sub(r"(\1+\2)", text).replace("°", "").replace("¤", "").replace("%", r"\%")
-    text = _DECIMAL.sub(lambda match: _as_latex(Fraction(match.group())), text)
-    # The parser drops primes, and `y'` is not `y`.
+    text = _DECIMAL.sub(lambda match: r"\frac{{{}}}{{{}}}".format(*Fraction(match[0]).as_integer_ratio()), text)
+    # The parser drops primes, and takes a current I for the imaginary unit and a factor gamma for the function.
+    text = re.sub(r"(?<![a-zA-Z\\{])I(?![a-z}])|\\gamma", lambda name: rf"\text{{{name[0][-5:]}}}", text)
     text = re.sub(r"(?<=[a-zA-Z])'+", lambda primes: f"_{{p{len(primes.group())}}}", text)
     if (number := plain_number(text)) is not None:
         return sympy.Rational(number.numerator, number.denominator)
     try:
-        parsed = latex2sympy(
-            text, is_real=not is_complex, normalization_config=_NORMALISATION, conversion_config=_CONVERSION
-        )
+        parsed = _Parser(is_real=not is_complex, config=_CONVERSION).parse(normalize_latex(text, _NORMALISATION))
     except MemoryError:
         raise
     except Exception:  # the parser raises bare exceptions for what it cannot read
@@ -90,10 +118,6 @@ def _parse(text: str, is_complex: bool) -> Any:
     if is_complex and _is_scalar(parsed) and not _too_large(parsed):
         return parsed.xreplace({symbol: sympy.I for symbol in parsed.free_symbols if symbol.name == "i"})
     return parsed
-
-
-def _as_latex(number: Fraction) -> str:
-    return rf"(\frac{{{number.numerator}}}{{{number.denominator}}})"
 
 
 def _is_scalar(parsed: Any) -> bool:
@@ -119,6 +143,9 @@ def _too_large(parsed: Any) -> bool:
             digits = abs(sympy.log(size, 10).evalf(5)) if size else 1
         elif isinstance(term, sympy.factorial | sympy.gamma):
             count, digits = term.args[0], 5
+        elif isinstance(term, sympy.binomial):
+            top, bottom = term.args
+            count, digits = min(bottom, top - bottom, key=_size), 5
         else:
             continue
         if _size(count) * digits > MAX_DIGITS:

@@ -13,7 +13,8 @@ _MARKUP = re.compile(r"\\text|[{}*`\"]")
 _LEADING_LETTER = re.compile(
     r"(?:(?i:option|choice|letter) ?)?"
     # "A" and "I" also start sentences, and a small letter counts only in brackets or alone.
-    r"(?:[(\[] ?([A-Za-z]) ?[)\]]|([A-Za-z])\)?\.?$|([a-z])\)|(?![AI] (?!or |and |because |since |is )[a-z])([A-Z])(?![\w'^+=]|-\w))"
+    r"(?:[(\[] ?([A-Za-z]) ?[)\]]|([A-Za-z])\)?\.?$|([a-z])\)"
+    r"|(?![AI] (?!or |and |because |since |is )[a-z])([A-Z])(?![\w'^+=]|-\w))"
 )
 _END_OF_PICK = re.compile(r"\b(?:because|since|as|while|whereas|not)\b|\. (?!Or\b|Maybe\b|Perhaps\b)")
 _HEDGE = re.compile(
@@ -42,7 +43,8 @@ def picked_letter(text: str, finished: bool, free: bool, choices: Sequence[str] 
         last_line = tail.rpartition("\n")[2]
         # The last line of a list of options is no pick.
         lists_options = len(re.findall(r"(?m)^\(?[A-Z][).:] ", tail)) > 1
-        candidates = [last_line, *_BRACKETED_LETTER.findall(last_line)[-1:]]
+        denies = re.search(r"\bnot\b|n't|wrong|incorrect", last_line)
+        candidates = [] if denies else [last_line, *_BRACKETED_LETTER.findall(last_line)[-1:]]
         picks = [] if lists_options else [found for line in candidates if (found := letters_in(line, choices))][:1]
     letters = set().union(*picks)
     return letters.pop() if len(letters) == 1 and letters <= set(offered_letters(choices)) else None

@@ -11,13 +11,13 @@ from fractions import Fraction
 
 from reason_rl.judging.notation import normalise, plain_number, squeezed
 from reason_rl.judging.structure import Items, split_items, without_thousands_commas
-from reason_rl.judging.units import compatible, split_unit
+from reason_rl.judging.units import compatible, split_unit, split_units
 
 MAX_ANSWER = 2000  # characters
 MAX_DEPTH = 20  # brackets inside brackets
 
 _TEXT = re.compile(r"\\text\{([^{}]*)\}")
-_WORDS = re.compile(r"[^\W\d_]+(?:[ '.-]+[^\W\d_]+)*\.?")
+_WORDS = re.compile(r"[^\W\d_]+(?:(?:[ '.]+|(?<=\w\w)-(?=\w\w))[^\W\d_]+)*\.?")
 _LETTER = re.compile(r"\(? ?([A-Za-z]) ?\)?")
 _LABEL = re.compile(r"(?:\\text\{ ?\(?([A-E])[).:] ?\}|\(([A-E])\) )(.+)")
 _NAME = r"(?:[a-zA-Z]+|\\[a-zA-Z]+(?: [A-Z]+)?|\\text\{[^{}]*\})(?:_\{\w+\}|_\w)?"
@@ -31,7 +31,8 @@ _SYNONYMS = {"yes": "true", "no": "false"}
 
 def plain_text(text: str) -> str:
     """A normalised answer as words: no text styles, case, spare spaces or end punctuation."""
-    return " ".join(_TEXT.sub(r" \1 ", text).casefold().split()).strip(" .,;:\"'")
+    words = " ".join(_TEXT.sub(r" \1 ", text).casefold().split()).strip(" .,;:\"'")
+    return re.sub(r"(?<=[a-z]{3})!$", "", words)
 
 
 def equal_to_any(
@@ -89,8 +90,11 @@ class _Comparison:
                 return self.structures(reference, answer)
         if self.collections(expected, given):
             return True
-        # An interval may be written as an inequality or as a union.
-        return bool(_RELATION.search(reference + " " + answer)) and self.algebra(reference, answer, self.tolerance)
+        # An interval may be written as an inequality or as a union, and a matrix with a factor in front.
+        has_factor = any(_is_single(side) and "matrix}" in side.items[0] for side in (expected, given))
+        if has_factor or _RELATION.search(f"{reference} {answer}"):
+            return self.algebra(reference, answer, self.tolerance)
+        return False
 
     def collections(self, expected: Items, given: Items) -> bool:
         if expected.brackets in ("", "{}") and given.brackets in ("", "{}"):
@@ -158,7 +162,15 @@ class _Comparison:
                 return True
             if not all(map(_is_product, (reference, answer))):
                 return False
-        (reference, unit), (answer, given_unit) = split_unit(reference), split_unit(answer)
+        if self.quantities(reference, answer):
+            return True
+        # In `\frac{1}{2} mg` the letters may be variables after all.
+        ends_in_letters = any(re.search(r"[\d}] ?[a-z]{2}$", text) for text in (reference, answer))
+        both_formulas = all(re.search("[a-z]{2}", text) and "\\text" not in text for text in (reference, answer))
+        return ends_in_letters and both_formulas and self.algebra(reference, answer, self.tolerance)
+
+    def quantities(self, reference: str, answer: str) -> bool:
+        (reference, unit), (answer, given_unit) = split_units(reference, answer)
         if not compatible(unit, given_unit):
             return False
         if unit == "%" and not given_unit:
@@ -214,9 +226,9 @@ def _names(found: Items) -> list[str]:
 
 def _is_product(letters: str) -> bool:
     """Whether letters such as `xy` or `m g h` are variables, whose order is free, rather than a word."""
-    if not re.fullmatch("[a-z ]+", letters) or letters == "no":
+    if not re.fullmatch("[a-z -]+", letters) or letters == "no":
         return False
-    return all(len(word) <= 2 or not re.search("[aeiou]", word) for word in letters.split())
+    return all(len(word) <= 2 or not re.search("[aeiou]", word) for word in re.split("[ -]", letters))
 
 
 def _is_prose(text: str) -> bool:

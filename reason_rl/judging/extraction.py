@@ -9,9 +9,14 @@ from reason_rl.judging.tags import after_reasoning, blocks
 TAIL = 2000
 
 _BOX = re.compile(r"\\(?:boxed|fbox|framebox)(?![a-zA-Z])\s*")
+# An empty box, as in a question or an instruction that the reply quotes.
+_BLANK = re.compile(r"(?:[\s~]|\\[,;: ]|\\q?quad|\\(?:phantom|hspace)\{[^{}]*\})*+")
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
-_BARE_ARGUMENT = re.compile(r"-?\d[^\s$]*?(?=[.,]?(?:[\s$]|\\[)\]]|\Z))|\\[a-zA-Z]+(?=\$)|[a-zA-Z](?=\$)")
-_STATEMENT = re.compile(r"\b(final )?answer[* ]{0,4}(?:(?:is|would be|should be)\b[* ]{0,4}:?|[:：])[*\s]*", re.I)
+_BARE_ARGUMENT = re.compile(r"-?\d[^\s$]*?(?=[.,]? *(?:[\n$]|\\[)\]]|\Z)| [a-z]{2})|\\[a-zA-Z]+(?=\$)|[a-zA-Z](?=\$)")
+_STATEMENT = re.compile(
+    r"\b(final )?(?:answer|(?:correct|best) (?:option|choice))[* ]{0,4}(?:(?:is|would be|should be)\b[* ]{0,4}:?|[:：])[*\s]*",
+    re.I,
+)
 _MATH_SPAN = re.compile(
     r"\$\$([^$]+)\$\$|\\\[(.{1,400}?)\\\]|\\\((.{1,400}?)\\\)"
     # Prices also start with a dollar sign, so a span must hug its content or open with a space on both sides.
@@ -55,7 +60,7 @@ def boxes(text: str) -> list[Box] | None:
             position, content = end, text[start + 1 : end - 1].strip()
         elif bare := _BARE_ARGUMENT.match(text, start, start + 100):
             position, content = bare.end(), bare.group()
-        if content:
+        if not _BLANK.fullmatch(content):
             found.append(Box(command.start(), position, content))
     return found
 
@@ -82,6 +87,11 @@ def last_value(reply: str) -> str | None:
     """The last formula or number."""
     tail = reply.rstrip()[-TAIL:]
     spans = list(_MATH_SPAN.finditer(tail)) if "$" in tail or "\\" in tail else []
+    # "5 is the value of $x$" ends in a name, not in a value.
+    while spans and len(spans[-1].group().strip("$\\() ")) == 1 and not any(map(str.isdigit, spans[-1].group())):
+        if not _NUMBER.search(tail, spans[-2].end() if len(spans) > 1 else 0, spans[-1].start()):
+            break
+        spans.pop()
     prose = tail[spans[-1].end() :] if spans else tail
     for line in reversed(prose.splitlines()):
         numbers = list(_NUMBER.finditer(line))

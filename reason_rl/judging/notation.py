@@ -25,7 +25,7 @@ _REWRITES = [
     for pattern, replacement in [
         (r"(?<=\d)(?:\{,\}|,\\! ?|\\,|\\ )(?=\d{3}(?!\d))", ""),
         (r"\{,\}", ","),
-        (r"(\\\\)|\\[,;:! ]|\\q?quad\b|~|\\hspace\{[^{}]*\}", r"\1 "),
+        (r"(\\\\)|\\[,;:! ]|\\q?quad\b|~|\\(?:hspace|phantom)\{[^{}]*\}", r"\1 "),
         (r"\\\$", "¤"),
         (r"(\\\\)|\$|\\[()\[\]]", r"\1"),
         (r"\\(?:left|right)\.|\\(?:left|right|[bB]igg?[lr]?|displaystyle|textstyle|rm|bf)(?![a-zA-Z])", ""),

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-_CONJUNCTION = re.compile(r",? ?\\text\{ ?,? ?(?:and|or) ?\}|,? (?:and|or) |;")
+_CONJUNCTION = re.compile(r",? ?\\text\{ ?,? ?(?:and|or) ?\}|,? (?:and|or) |;|(\\text\{[^{}]*\})")
 _PUNCTUATION = re.compile(r"\\[{}]|\\[lr]angle|[(\[{}\]),]")
 _OPENERS = ("(", "[", "{", r"\{", r"\langle")
 _BRACKETED = re.compile(r"(\\\{|\\langle|[(\[{])(.*?)(\\\}|\\rangle|[)\]}])")
@@ -32,7 +32,7 @@ def split_items(text: str) -> Items:
             return Items(f"{len(rows)}x{widths.pop()}", [cell.strip() for row in rows for cell in row])
     if _SPACED_INTEGERS.fullmatch(text):
         return Items("", text.split())
-    text = _CONJUNCTION.sub(",", text)
+    text = _CONJUNCTION.sub(lambda match: match[1] or ",", text)
     if (outer := _BRACKETED.fullmatch(text)) and (items := _at_commas(outer[2])):
         if outer[1] == r"\{" or outer[1] == "{":
             if not re.search(r"\||\\mid|:", outer[2]):

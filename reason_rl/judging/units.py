@@ -1,6 +1,7 @@
 """Parts a quantity into its value and its unit. Units are compared by name and never converted."""
 
 import re
+from string import ascii_lowercase
 
 from reason_rl.judging.notation import plain_number
 
@@ -26,6 +27,9 @@ _NAMES = {
     "min": "minute",
     "h": "hr hour",
     "yr": "year",
+    "day": "",
+    "am": "",
+    "pm": "",
     "mi / h": "mph",
     "km / h": "kph kmph",
     "/": "per",
@@ -59,24 +63,45 @@ _TEXT_UNIT = re.compile(rf"(?:\\text\{{(?:[^{{}}\d]|\^\{{-?\d\}})+\}}|\\mu|\\Ome
 _BARE_UNIT = re.compile(rf"(?<=[\d}}°])( ?)((?:[^\W\d_]+\.?{_POWER}[ /]?)+)$")
 _CURRENCY = re.compile(r"(-?) ?([¤€£¥₹]) ?")
 _TOKEN = re.compile(r"-?\d|[^\W\d_]+|[/°%¤€£¥₹¢]")
+_UNIT_FRACTION = re.compile(rf"\\frac\{{(\\text\{{[a-zA-Z ]+\}}{_POWER})\}}\{{(\\text\{{[a-zA-Z ]+\}}{_POWER})\}}$")
+_LETTER_UNIT = re.compile(rf"(.+) ([mgsLJNWVKA]{_POWER})")
 _ORDINAL = re.compile(r"(?<=\d) ?\^?\{?(?:\\text\{)?(?:st|nd|rd|th)\}{0,2}$")
+
+
+def split_units(reference: str, answer: str) -> tuple[tuple[str, str], tuple[str, str]]:
+    """The value and the unit of each. The letter in `5 m` is a unit only if the other side leaves no doubt."""
+    expected, given = split_unit(reference), split_unit(answer)
+    if not expected[1] and given[1]:
+        return _split_letter_unit(reference), given
+    if not given[1] and (expected[1] or plain_number(reference) is not None):
+        return expected, _split_letter_unit(answer)
+    return expected, given
+
+
+def _split_letter_unit(text: str) -> tuple[str, str]:
+    match = _LETTER_UNIT.fullmatch(text)
+    if match and plain_number(match[1]) is not None:
+        return split_unit(rf"{match[1]}\text{{{match[2]}}}")
+    return split_unit(text)
 
 
 def split_unit(text: str) -> tuple[str, str]:
     """The value of a normalised answer, and its unit in one spelling (empty if it has none)."""
-    value, unit = _ORDINAL.sub("", text), ""
+    value, unit = _UNIT_FRACTION.sub(r"\1/\2", _ORDINAL.sub("", text)), ""
     if currency := _CURRENCY.match(value):
         value, unit = currency[1] + value[currency.end() :], currency[2]
     value, bare = _split_bare_unit(value)
+    start = len(value)
     for piece in reversed(list(_TEXT_UNIT.finditer(value))):
-        rest = value[: piece.start()]
-        if piece.end() < len(value) or not rest.strip() or rest.rstrip().endswith(tuple("_^+-*/=")):
+        if piece.end() < start or piece.start() == 0:
             break
-        if not bare and piece.group().startswith(r"\mu"):
-            break
-        value, bare = rest, f"{piece.group()} {bare}"
+        start = piece.start()
+    # A Greek letter alone is a variable, and a word after an operator is an operand.
+    if (bare or re.search(r"\\text|[°%]", value[start:])) and not value[:start].rstrip().endswith(tuple("_^+-*/=")):
+        value, bare = value[:start], f"{value[start:]} {bare}"
     if _QUALIFIER.search(bare) or ("°" in bare and re.search(r"\\(?:sin|cos|tan|cot|sec|csc)", value)):
         return text, ""
+    bare = re.sub(r"\bM(?=[A-Z])", "mega", bare)
     words = _TOKEN.findall(re.sub(r"\\text|\\cdot|\.", "", f"{bare} {unit}").lower())
     if words and (scale := _SCALES.get(words[0].removesuffix("s"))):
         if (number := plain_number(value)) is None:
@@ -93,7 +118,7 @@ def _split_bare_unit(text: str) -> tuple[str, str]:
         first = _TOKEN.findall(match[2])[0].lower()
         known = _SYMBOLS.get(first) or _SYMBOLS.get(first.removesuffix("s"))
         after_number = text[match.start() - 1] != "}" or plain_number(text[: match.start()]) is not None
-        is_word = match[1] and len(first) > 3 and re.search("[aeiou]", first)
+        is_word = match[1] and len(first) > 3 and re.search("[aeiou]", first) and first not in ascii_lowercase
         is_unit = known and (len(first) > 1 or (match[1] and after_number and "/" in match[2]))
         if (
             is_word

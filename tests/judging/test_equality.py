@@ -1,0 +1,113 @@
+import json
+import re
+from fractions import Fraction
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from reason_rl.judging.judges import begin_judging
+from reason_rl.judging.tags import opens_think
+from reason_rl.judging.verdict import Job, Verdict
+from tests.support import CASES, read_lines
+
+PAIRS = [line for line in Path(__file__).with_name("equality_cases.txt").read_text().splitlines() if line[0] != "#"]
+
+
+def box(answer):
+    return rf"So it is $\boxed{{{answer}}}$."
+
+
+@pytest.mark.parametrize("case", read_lines(CASES / "grader.jsonl"), ids=lambda case: case["id"])
+def test_hard_case(judge, case):
+    answer = case["answer"] if isinstance(case["answer"], str) else json.dumps(case["answer"])
+    verdict = judge(answer, "<think>" * opens_think(case["prompt"]) + case["completion"])
+    assert (verdict.correct, verdict.failure) == (case["expected"], None)
+
+
+@pytest.mark.parametrize("line", PAIRS)
+def test_pair(judge, line):
+    reference, relation, answer = re.split(" (==|!=) ", line)
+    verdict = judge(reference, box(answer))
+    assert (verdict.correct, verdict.failure) == (relation == "==", None)
+
+
+@pytest.mark.parametrize(
+    ("reference", "answer", "right"),
+    [
+        ("1.42", r"\sqrt{2}", True),
+        ("100", "104", True),
+        ("100", "104.01", False),
+        ("-100", "-97", True),
+        ("100", "-100", False),
+        ("0", "0.001", False),
+        ("3e-36", r"3.1 \times 10^{-36}", True),
+        ("3e-36", "0", False),
+        (r"41.8^\circ", "42", True),
+        (r"\frac{\pi}{2}", "1.57", True),
+        (r"4.4677 \times 10^{14} Hz", r"4.47 \times 10^{14}\,\text{Hz}", True),
+        ("[0.333, 0.25]", r"(\frac{1}{3}, \frac{1}{4})", True),
+        ("[0.333, 0.25]", "0.33, 0.25", True),
+        ("[0.333, 0.25]", "[0.25, 0.333]", False),
+        ("[1, 2, 3]", "[1, 2]", False),
+        ("[3]", "[3]", True),
+        ("3", "[3]", True),
+        ("1.42", r"x \approx 1.414", True),
+        ("x + 100", "x + 101", False),
+        ("(c)", "C", True),
+    ],
+)
+def test_tolerance_is_relative_and_only_for_numbers(judge, reference, answer, right):
+    assert judge(reference, box(answer), tolerance=0.04).correct == right
+
+
+@pytest.mark.parametrize(
+    ("reference", "completion", "right"),
+    [
+        ("The Pacific Ocean", box(r"\text{the pacific  ocean.}"), True),
+        ("supply-side economics", "<answer>Supply-side economics!</answer>", True),
+        ("0.5", box(r"\frac12"), True),
+        ("mitosis", box("meiosis"), False),
+        ("dog bites man", box("man bites dog"), False),
+        ("2 dogs bite a man", box("2 man bite a dogs"), False),
+        ("Paris", "The answer is Paris.", False),
+    ],
+)
+def test_text_is_compared_after_light_normalisation(judge, reference, completion, right):
+    assert judge(reference, completion, task="text").correct == right
+
+
+@given(st.fractions(max_denominator=10**6), st.fractions(max_denominator=10**6), st.integers(1, 9))
+def test_fractions_are_compared_exactly_without_a_worker(problem, first, second, factor):
+    for value in first, second, first + Fraction(1, 10**40):
+        answer = rf"\frac{{{value.numerator * factor}}}{{{value.denominator * factor}}}"
+        assert begin_judging(problem(str(first)), box(answer), True) == Verdict(float(value == first), answer)
+
+
+@given(st.lists(st.integers(-(10**6), 10**6), min_size=2, max_size=6, unique=True), st.data())
+def test_order_matters_in_a_tuple_but_not_in_a_list(problem, numbers, data):
+    shuffled = data.draw(st.permutations(numbers))
+    reference, answer = (", ".join(map(str, items)) for items in (numbers, shuffled))
+    assert begin_judging(problem(reference), box(answer), True).correct
+    assert begin_judging(problem(f"({reference})"), box(f"({answer})"), True).correct == (numbers == shuffled)
+
+
+PIECES = [*"0179xAe.,;:()[]{}^_=/-%$ &°√²½", r"\text{", r"\frac", r"\pm", r"\approx", " cm", " or ", r"\in", "\ud800"]
+SOUP = st.lists(st.sampled_from(PIECES), max_size=12).map("".join)
+
+
+@given(st.lists(SOUP, min_size=8, max_size=8), st.sampled_from(["math", "text", "choice"]))
+def test_no_text_makes_a_judge_raise(problem, texts, task):
+    for reference in texts:
+        for text in texts:
+            outcome = begin_judging(problem(reference, task, answer_format="free"), f"<answer>{text}</answer>", True)
+            assert isinstance(outcome, Job) or outcome.score in (0, 1)
+
+
+def test_an_answer_is_never_run_as_code(judge, tmp_path):
+    marker = tmp_path / "ran"
+    code = f"open('{marker}','w')"
+    for answer in code, rf"\text{{{code}}}+1", rf"\operatorname{{{code}}}(x)", rf"\{{\text{{{code}}}, x^2\}}":
+        assert not judge("x+1", box(answer)).correct
+    assert not marker.exists()

@@ -1,0 +1,117 @@
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from reason_rl.judging.extraction import extract_answer
+from reason_rl.judging.tags import blocks, opens_think
+
+
+@given(st.lists(st.sampled_from(["<a>", "</a>", "<a", "x", "\n", "<A>"]), max_size=20).map("".join))
+def test_blocks_are_those_of_a_lazy_regular_expression(text):
+    assert blocks(text, "a") == re.findall("<a>(.*?)</a>", text, re.DOTALL)
+
+
+def test_only_a_prompt_that_ends_in_the_tag_opens_the_reasoning():
+    assert opens_think("assistant\n<think>\n")
+    assert not opens_think("assistant\n<think>\n\n</think>\n\n")
+    assert not opens_think("Reason inside <think> tags.\nassistant\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "right"),
+    [
+        (r"\boxed{5}</think>\boxed{7}", True),
+        (r"\boxed{7}</think>I am not sure.", False),
+        (r"<think>a</think>\boxed{7}<think>Or rather", False),
+        (r"<think>a</think>\boxed{5}<think>b</think>\boxed{7}", True),
+        ("<think><answer>7</answer></think>", False),
+        (r"\boxed{7}, so \boxed{7.0}, that is \boxed{x = 7}", True),
+        (r"\boxed{5}" + " Some more thought." * 500 + r"\boxed{7}", False),
+        (r"\boxed{7}, no: \boxed{1", False),
+        (r"In \boxed{} as asked: \boxed{7}", True),
+        (r"$\boxed{\phantom{2}} + 1 = 8$, so \boxed{7}", True),
+        (r"\boxed {7}", True),
+        (r"$\boxed 7$.", True),
+        (r"$\boxed 7.5$", False),
+        (r"$\boxed 7 + 1$", False),
+        ("<answer>5</answer><answer>7</answer>", False),
+        (r"\boxed{5}<answer>7</answer>", False),
+        (r"\boxed{7}<answer>7</answer>", True),
+        ("<answer>7</answer><answer>8", False),
+        ("<answer>The answer is $7$.</answer>", True),
+        ("<answer>\\[\n7\n\\]</answer>", True),
+        (r"<answer>There are \boxed{7} of the 9.</answer>", True),
+        ("<answer>not 7</answer>", False),
+        ("<answer></answer> 7", False),
+        ("The answer is 7.", False),
+    ],
+)
+def test_only_one_marked_answer_after_the_reasoning_is_paid(judge, text, right):
+    assert judge("7", text).correct == right
+
+
+@pytest.mark.parametrize("answer_format", ["marked", "free"])
+@pytest.mark.parametrize(
+    ("text", "right"),
+    [(r"<think>a</think>\boxed{7} and", True), (r"\boxed{7} and", False), ("<think>a</think>It is 7", False)],
+)
+def test_a_cut_off_completion_needs_closed_reasoning_and_a_mark(judge, text, right, answer_format):
+    assert judge("7", text, finished=False, answer_format=answer_format).correct == right
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("3 + 4 = 7.", "7"),
+        ("It costs $15 and then $1,200.50.", "1,200.50"),
+        ("$5+$3=$8", "8"),
+        ("9 * 2 = $<<9*2=18>>18\nA: 18", "18"),
+        ("10-3", "3"),
+        ("It falls to -4 degrees.", "-4"),
+        ("So **42** apples", "42"),
+        ("That is 3/4 of it", "3/4"),
+        ("About 2 1/2 cups", "2 1/2"),
+        ("A rise of 35%.", "35%"),
+        ("It is 6.02 x 10^23.", "6.02 x 10^23"),
+        (r"With 2 sides we get $\frac{1}{2}$.", r"\frac{1}{2}"),
+        (r"So \(x = 3\sqrt{2}\).", r"x = 3\sqrt{2}"),
+        (r"So it is 3\sqrt{2}.", r"3\sqrt{2}"),
+        ("$x$ is 5", "5"),
+        ("So 5 is the value of $x$.", "5"),
+        ("We tried 3 cases.\nThe answer is Yes.", "Yes."),
+        (r"\boxed{4} out of 9", "4"),
+        ("<think>7", None),
+        ("", None),
+    ],
+)
+def test_free_format_takes_the_last_value(text, value):
+    assert extract_answer(text, True, free=True) == value
+
+
+FLOODS = [
+    "<answer>",
+    "<think>",
+    r"\boxed{",
+    r"\boxed{1}",
+    r"\boxed ",
+    "{",
+    "$",
+    r"\(",
+    "9",
+    "1,",
+    " ",
+    "answer is ",
+    "a ",
+]
+
+
+@pytest.mark.parametrize("piece", FLOODS)
+@pytest.mark.parametrize("task", ["math", "choice", "text"])
+def test_a_flood_is_wrong_and_its_verdict_small(judge, piece, task):
+    # At this length a quadratic scan would not end.
+    for text in piece * 50_000, rf"\boxed{{{piece * 50_000}}}", rf"\boxed{{{piece * (1990 // len(piece))}}}":
+        verdict = judge("7" if task == "math" else "C", text, task=task, answer_format="free")
+        assert (verdict.score, verdict.failure) == (0, None)
+        assert len(verdict.extracted or "") < 2100
