@@ -1,0 +1,136 @@
+"""Is the model better, or shorter at the same accuracy, beyond noise?
+
+python evaluate_model.py --config RECIPE [--model PATH]    sample and judge the recipe's benchmarks
+python evaluate_model.py score FILE --output_dir DIR       judge completions that already exist
+python evaluate_model.py compare DIR_A DIR_B               pair two evaluations by problem
+"""
+
+import argparse
+import math
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from reason_rl.errors import UserError, exit_on_user_error
+from reason_rl.evaluation.comparison import changes_text, pair_evaluations, write_changes
+from reason_rl.evaluation.folder import finished_summary, write_evaluation
+from reason_rl.evaluation.plan import plan_evaluation
+from reason_rl.evaluation.plot import plot_budgets
+from reason_rl.evaluation.rescoring import ScoreOptions, score_settings, scored_rows
+from reason_rl.evaluation.summary import doubts, summary_table
+from reason_rl.generation import draw_samples
+from reason_rl.generation.launch import Launch
+from reason_rl.judging import JudgePool
+from reason_rl.recipe import load_recipe, recipe_parser
+from reason_rl.storage import fingerprint, folder_lock
+from reason_rl.terminal import say, warn
+from rewards import REWARDS
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    words = list(sys.argv[1:] if argv is None else argv)
+    with exit_on_user_error():
+        if words[:1] == ["score"]:
+            score(words[1:])
+        elif words[:1] == ["compare"]:
+            compare(words[1:])
+        else:
+            evaluate(words)
+
+
+def evaluate(words: list[str]) -> None:
+    parser = recipe_parser(__doc__)
+    parser.epilog = "Any recipe key can be overridden: --evaluation.benchmarks aime24 math500 --evaluation.seed 1"
+    parser.add_argument("--model", help="a Hub name, a model's folder, a checkpoint or an adapter (the recipe's model)")
+    parser.add_argument("--output_dir", type=user_path, help="the evaluation's folder (one per model and settings)")
+    arguments, overrides = parser.parse_known_args(words)
+    recipe = load_recipe(arguments.config, overrides, REWARDS)
+    if arguments.model == "":
+        raise UserError("--model is empty. Name a model, or leave the flag out for the recipe's own.")
+    model = arguments.model or recipe.model
+
+    plan = plan_evaluation(recipe, model)
+    folder = arguments.output_dir or plan.default_folder
+    speaks = Launch.current(recipe).rank == 0
+    if summary := finished_summary(folder, plan.settings):
+        if speaks:
+            say(f"{model} was already evaluated with these settings.")
+            report(summary, folder)
+        return
+
+    if speaks:
+        completions = sum(count for _, count in plan.wanted)
+        say(f"Evaluating {model} into {folder}: {completions:,} completions of {len(plan.wanted):,} problems.")
+    with draw_samples(recipe, model, plan.sampling, plan.wanted, folder / "drawn") as store:
+        if store is not None:  # under `accelerate launch`, only the process that ends last has it
+            summary = finished_summary(folder, plan.settings)
+            report(summary or write_evaluation(folder, plan.rows(store), plan.settings, plan.notes), folder)
+
+
+def score(words: list[str]) -> None:
+    parser = command_parser("score", "Judges completions that already exist, and gives their accuracy and lengths.")
+    parser.add_argument("file", type=user_path, help="rows with answer and completion, or lighteval's details parquet")
+    parser.add_argument("--output_dir", type=user_path, required=True, help="where the evaluation is written")
+    parser.add_argument("--judge", choices=["math", "choice", "text", "tool_call"], help="(math)")
+    parser.add_argument("--answer_format", choices=["marked", "free"], help="free needs no box or tags (marked)")
+    parser.add_argument("--tolerance", type=float, help="the relative error allowed in a number (0)")
+    parser.add_argument("--timeout", type=float, default=5.0, help="seconds that judging one completion may take (5)")
+    parser.add_argument("--tokenizer", help="a model whose tokenizer counts the lengths")
+    parser.add_argument("--max_tokens", type=int, help="the length cap, where the file doesn't say what was cut off")
+    parser.add_argument("--metric", help="take this metric of lighteval's as the verdict")
+    for role in ("prompt", "answer", "completion"):
+        parser.add_argument(f"--{role}_column", help=f"the column with the {role}, where it has another name")
+    arguments = vars(parser.parse_args(words))
+    file, folder, timeout = (arguments.pop(key) for key in ("file", "output_dir", "timeout"))
+    options = ScoreOptions(**arguments)
+    if not 0 <= (options.tolerance or 0) < 1:
+        parser.error("--tolerance must be at least 0 and below 1: 0.01 allows an error of 1%")
+    if not 0 < timeout < math.inf or (options.max_tokens is not None and options.max_tokens < 1):
+        parser.error("--timeout and --max_tokens must be numbers above 0")
+
+    settings = score_settings(file, options)
+    with folder_lock(folder), JudgePool(timeout=timeout) as pool:
+        finished_summary(folder, settings)  # refuses another evaluation's folder; its own is judged anew
+        notes: list[str] = []
+        report(write_evaluation(folder, scored_rows(file, options, pool, notes), settings, notes), folder)
+
+
+def compare(words: list[str]) -> None:
+    parser = command_parser("compare", "Pairs two evaluations by problem, and gives each change from A to B.")
+    parser.add_argument("a", metavar="DIR_A", type=user_path, help="the evaluation before")
+    parser.add_argument("b", metavar="DIR_B", type=user_path, help="the evaluation after")
+    parser.add_argument("--output_dir", type=user_path, help="for the figures and the plot (a folder in DIR_B)")
+    arguments = parser.parse_args(words)
+
+    comparison = pair_evaluations(arguments.a, arguments.b)
+    first = arguments.a.resolve()
+    folder = arguments.output_dir or arguments.b / f"against-{first.name}-{fingerprint(str(first))[:4]}"
+    with folder_lock(folder):
+        changes = write_changes(comparison, folder / "comparison.json")
+        plot_budgets(comparison, folder / "accuracy_by_budget.png")
+    for warning in comparison.warnings:
+        warn(warning)
+    say(f"A: {comparison.labels[0]}\nB: {comparison.labels[1]}\n\n{changes_text(changes)}\n")
+    say(f"comparison.json and accuracy_by_budget.png are in {folder}")
+
+
+def report(summary: Mapping[str, Any], folder: Path) -> None:
+    say(summary_table(summary))
+    for note in summary["notes"]:
+        say(f"note: {note}")
+    for doubt in doubts(summary):
+        warn(doubt)
+    say(f"summary.json and samples.jsonl are in {folder}")
+
+
+def command_parser(name: str, description: str) -> argparse.ArgumentParser:
+    return argparse.ArgumentParser(f"{Path(sys.argv[0]).name} {name}", description=description, allow_abbrev=False)
+
+
+def user_path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,105 @@
+"""What an evaluation will sample: its problems, their sample counts and the settings that define it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from reason_rl.errors import UserError
+from reason_rl.evaluation.samples import Completion, reference_notes
+from reason_rl.generation import SampleStore
+from reason_rl.generation.model import Model
+from reason_rl.judging import Verdict
+from reason_rl.problems.benchmarks import HeldOut, load_benchmarks, validation_sets
+from reason_rl.problems.files import Row
+from reason_rl.problems.loading import iter_problems, split_validation
+from reason_rl.problems.problem import Problem
+from reason_rl.recipe import Recipe
+from reason_rl.storage import fingerprint
+
+_JUDGE_SETTINGS = ("answer_format", "tolerance", "variant")  # the other options belong to one problem
+
+
+@dataclass(frozen=True)
+class Plan:
+    sampling: dict[str, Any]
+    benchmarks: list[HeldOut]  # each with the sample count that holds
+    settings: dict[str, Any]  # two runs with equal settings are one evaluation
+    notes: list[str]
+    default_folder: Path
+
+    @property
+    def wanted(self) -> list[tuple[Problem, int]]:
+        return [(problem, benchmark.samples) for benchmark in self.benchmarks for problem in benchmark.problems]
+
+    def rows(self, store: SampleStore) -> Iterator[Row]:
+        for benchmark in self.benchmarks:
+            for problem in benchmark.problems:
+                for sample in store.samples(problem, benchmark.samples):
+                    completion = Completion(benchmark.name, problem, sample.text, sample.length, sample.finished)
+                    yield completion.row(Verdict(sample.score, sample.extracted, sample.failure))
+
+
+def plan_evaluation(recipe: Recipe, model: str) -> Plan:
+    """Reads every benchmark and finds the model, without loading it."""
+    try:
+        found = Model.find(recipe, model)
+    except UserError as error:
+        key = "model_name_or_path" if model == recipe.model else "--model"
+        raise UserError(re.sub("^model_name_or_path", key, str(error))) from None
+    sampling = recipe.sampling(recipe.evaluation)
+    benchmarks, notes = [], []
+    for benchmark in _held_out_sets(recipe, sampling["seed"]):
+        samples = benchmark.samples if benchmark.samples_stated else recipe.evaluation.samples or benchmark.samples
+        remarks = [benchmark.note, *reference_notes(benchmark.problems)]
+        if sampling["temperature"] == 0 and samples > 1:
+            remarks.append(f"One sample a problem stands for {samples}, since at temperature 0 they are all the same.")
+            samples = 1
+        if aside := benchmark.set_aside:
+            remarks.append(f"{len(aside):,} rows are left out. The first is {aside[0].origin}: {aside[0].detail}.")
+        benchmarks.append(replace(benchmark, samples=samples))
+        notes += [f"{benchmark.name}: {remark}" for remark in remarks if remark]
+
+    local = Path(model).expanduser()
+    name = str(local.resolve()) if local.is_dir() else model
+    context = found.settings(recipe)
+    settings = {
+        "model": {"name": name, "identity": context.pop("model"), "server_model": context.pop("server_model")},
+        **context,
+        **sampling,
+        "system_prompt": recipe.data.system_prompt,
+        "instruction": recipe.data.instruction,
+        "benchmarks": {benchmark.name: _described(benchmark) for benchmark in benchmarks},
+    }
+    label = re.sub(r"[^\w.-]+", "_", "-".join(name.split("/")[-2 if local.is_dir() else -1 :]))[-100:]
+    # Beside the run and not in it: a run's folder must be empty until training starts.
+    folder = recipe.output_dir.parent / "evaluations" / f"{label}-{fingerprint(settings)[:8]}"
+    return Plan(sampling, benchmarks, settings, notes, folder)
+
+
+def _held_out_sets(recipe: Recipe, seed: int) -> list[HeldOut]:
+    data = recipe.data
+    if recipe.evaluation.benchmarks:
+        return load_benchmarks(recipe.evaluation.benchmarks, data, seed)
+    if not data.validation:
+        raise UserError(
+            f"{recipe.path} names nothing to evaluate on. Set evaluation.benchmarks or data.validation, "
+            "or add --evaluation.benchmarks aime24 to the command."
+        )
+    if isinstance(data.validation, list) or isinstance(data.source, dict):
+        return validation_sets(recipe, seed)
+    problems = [item for item in iter_problems(data) if isinstance(item, Problem)]
+    held_out = {problem.id: problem for problem in split_validation(problems, data.validation)[1]}
+    return [HeldOut("validation", list(held_out.values()))]
+
+
+def _described(benchmark: HeldOut) -> dict[str, Any]:
+    first = benchmark.problems[0]
+    return {
+        "problems": len(benchmark.problems),
+        "problems_hash": fingerprint([problem.id for problem in benchmark.problems]),
+        "samples": benchmark.samples,
+        "judge": first.task,
+        **{key: first.judge_options[key] for key in _JUDGE_SETTINGS if key in first.judge_options},
+    }

@@ -1,0 +1,130 @@
+"""Judges completions that already exist. It loads no model, and neither torch nor transformers."""
+
+import hashlib
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from reason_rl.errors import UserError, first_line
+from reason_rl.evaluation.completions_file import read_completions
+from reason_rl.evaluation.lighteval import is_details_file, read_details
+from reason_rl.evaluation.samples import READ_VERDICTS, Completion, reference_notes
+from reason_rl.judging import JudgePool, Verdict
+from reason_rl.problems.files import Row
+from reason_rl.problems.hub import model_folder
+from reason_rl.problems.problem import Problem
+
+IN_FLIGHT = 1024  # completions that may wait in memory for a verdict
+
+
+@dataclass(frozen=True)
+class ScoreOptions:
+    """The flags of `score`. Those left out are what each row says, else the defaults."""
+
+    judge: str | None = None
+    answer_format: str | None = None
+    tolerance: float | None = None
+    tokenizer: str | None = None
+    max_tokens: int | None = None
+    metric: str | None = None
+    prompt_column: str | None = None
+    answer_column: str | None = None
+    completion_column: str | None = None
+
+
+def score_settings(path: Path, options: ScoreOptions) -> dict[str, Any]:
+    if not path.is_file():
+        raise UserError(f"{path} is not a file. Name one with completions, such as an evaluation's samples.jsonl.")
+    try:
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise UserError(f"{path} can't be read: {error.strerror}. Check its permissions.") from None
+    given = {key: value for key, value in asdict(options).items() if value is not None}
+    return {"file": {"name": str(path.resolve()), "sha256": digest}, **given}
+
+
+def scored_rows(path: Path, options: ScoreOptions, pool: JudgePool, notes: list[str]) -> Iterator[Row]:
+    """The rows of `samples.jsonl`, in the file's order. Adds to `notes` what a reader of the score should know."""
+    count_tokens = _token_counter(options.tokenizer) if options.tokenizer else None
+    if is_details_file(path):
+        completions = read_details(path, options.metric, notes)
+    elif options.metric:
+        raise UserError(f"--metric picks a metric of lighteval's, but {path} is not its details file. Leave it out.")
+    else:
+        named = {role: getattr(options, f"{role}_column") for role in ("prompt", "answer", "completion")}
+        completions = read_completions(path, named, notes)
+
+    problems: dict[str, Problem] = {}
+    set_aside, total, uncounted = [], 0, 0
+    for completion, verdict in _judged((_adjusted(each, options, count_tokens) for each in completions), pool):
+        total += 1
+        if completion.set_aside:
+            set_aside.append(f"{completion.problem.origin}: {completion.set_aside}")
+        else:
+            problems.setdefault(completion.problem.id, completion.problem)
+            uncounted += completion.tokens is None
+        yield completion.row(verdict)
+    if not problems:
+        raise UserError(f"{path} has nothing to score{f' ({set_aside[0]})' if set_aside else ''}. Check its columns.")
+    if set_aside:
+        notes.append(f"{len(set_aside):,} of {total:,} completions are in no figure. The first is {set_aside[0]}.")
+    if uncounted:
+        notes.append(f"Lengths are in characters: {uncounted:,} completions have no token count. See --tokenizer.")
+    notes += reference_notes([problem for problem in problems.values() if problem.task != READ_VERDICTS])
+
+
+def _judged(completions: Iterable[Completion], pool: JudgePool) -> Iterator[tuple[Completion, Verdict]]:
+    """Reads on while the workers judge."""
+    waiting: deque[tuple[Completion, Verdict | Future[Verdict]]] = deque()
+
+    def oldest() -> tuple[Completion, Verdict]:
+        completion, verdict = waiting.popleft()
+        return completion, verdict if isinstance(verdict, Verdict) else verdict.result()
+
+    for completion in completions:
+        known = Verdict(0.0) if completion.set_aside else completion.verdict
+        finished = completion.finished is not False
+        waiting.append((completion, known or pool.submit(completion.problem, completion.text, finished)))
+        if len(waiting) > IN_FLIGHT:
+            yield oldest()
+    while waiting:
+        yield oldest()
+
+
+def _adjusted(completion: Completion, options: ScoreOptions, count_tokens: Callable[[str], int] | None) -> Completion:
+    problem, tokens, finished = completion.problem, completion.tokens, completion.finished
+    if problem.task not in (READ_VERDICTS, "gym"):
+        given = {key: value for key in ("answer_format", "tolerance") if (value := getattr(options, key)) is not None}
+        problem = replace(problem, task=options.judge or problem.task, judge_options=problem.judge_options | given)
+    if count_tokens:
+        tokens = count_tokens(completion.text)
+    if options.max_tokens and finished is None and not completion.set_aside:
+        if tokens is None:
+            raise UserError(f"{problem.origin} has no token count, which --max_tokens needs. Add --tokenizer MODEL.")
+        finished = tokens < options.max_tokens
+    return replace(completion, problem=problem, tokens=tokens, finished=finished)
+
+
+def _token_counter(name: str) -> Callable[[str], int]:
+    from tokenizers import Tokenizer
+
+    path = Path(name).expanduser()
+    if (path / "tokenizer.json").is_file():
+        path /= "tokenizer.json"
+    elif not path.is_file():
+        try:
+            path = model_folder(name, weights=False) / "tokenizer.json"
+        except UserError as error:
+            raise UserError(str(error).replace("model_name_or_path", "--tokenizer")) from None
+    try:
+        tokenizer = Tokenizer.from_file(str(path))
+    except Exception as error:  # the library raises nothing narrower
+        raise UserError(f"--tokenizer: {path} won't load ({first_line(error)}). Name a model that has one.") from None
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    # Half a surrogate pair can stand in JSON, but the tokenizer refuses it.
+    return lambda text: len(tokenizer.encode(text.encode(errors="replace").decode(), add_special_tokens=False))

@@ -1,0 +1,136 @@
+"""The rows of `samples.jsonl`, and the little of each that the figures need."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from reason_rl.judging import Verdict
+from reason_rl.judging.judges import reference_fault
+from reason_rl.problems.files import Row
+from reason_rl.problems.problem import Problem
+from reason_rl.storage import fingerprint
+
+READ_VERDICTS = "lighteval"  # stands for the judge where the verdicts were read and not made
+
+
+@dataclass(frozen=True)
+class Completion:
+    """One completion, with what is known of it before it is judged."""
+
+    benchmark: str
+    problem: Problem
+    text: str
+    tokens: int | None = None
+    finished: bool | None = None  # None where the source doesn't say
+    verdict: Verdict | None = None  # lighteval's
+    set_aside: str | None = None  # why it can't be judged, and is in no figure
+    columns: Row = field(default_factory=dict)  # the user's other columns, which are kept
+
+    def row(self, verdict: Verdict) -> Row:
+        """Holds all that `score` needs to judge the completion again."""
+        # lighteval keeps one mean for a problem's samples, which doesn't say which of them were right.
+        unknown = self.problem.task == READ_VERDICTS and 0 < verdict.score < 1
+        own = {
+            "benchmark": self.benchmark,
+            "problem_id": self.problem.id,
+            "correct": None if unknown else verdict.correct,
+            "score": verdict.score,
+            "extracted": verdict.extracted,
+            "answer": self.problem.answer,
+            "failure": verdict.failure,
+            "tokens": self.tokens,
+            "finished": self.finished,
+            "question": self.problem.statement,
+            "prompt": self.problem.messages,
+            "completion": self.text,
+            "judge": self.problem.task,
+            # JSON would spoil a reasoning-gym entry, so its row is kept, from which it is generated again.
+            "judge_options": self.problem.columns if self.problem.task == "gym" else self.problem.judge_options,
+            "set_aside": self.set_aside,
+        }
+        return own | {name: value for name, value in self.columns.items() if name not in own}
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """How one completion did."""
+
+    credit: float  # 1 or 0; in between only where lighteval kept one mean for all of a problem's samples
+    vote: str | None
+    tokens: int | None
+    characters: int
+    finished: bool | None
+    failure: str | None
+
+    @classmethod
+    def of_row(cls, row: Mapping[str, Any]) -> Self:
+        credit = row["score"] if row["correct"] is None else row["correct"]
+        return cls(
+            float(credit), row["extracted"], row["tokens"], len(row["completion"]), row["finished"], row["failure"]
+        )
+
+    def length(self, unit: str) -> int:
+        return (self.tokens or 0) if unit == "tokens" else self.characters
+
+
+@dataclass(frozen=True)
+class Attempts:
+    """One problem and the outcomes of its completions."""
+
+    question: str
+    judge: str
+    identity: str  # the same under another system prompt, instruction or order of choices
+    outcomes: list[Outcome]
+
+    @property
+    def pass_rate(self) -> float:
+        return sum(outcome.credit for outcome in self.outcomes) / len(self.outcomes)
+
+    def mean_length(self, unit: str) -> float:
+        return sum(outcome.length(unit) for outcome in self.outcomes) / len(self.outcomes)
+
+
+class Results:
+    """The attempts of an evaluation, by benchmark and problem id."""
+
+    def __init__(self, rows: Iterable[Mapping[str, Any]] = ()) -> None:
+        self.benchmarks: dict[str, dict[str, Attempts]] = defaultdict(dict)
+        for row in rows:
+            self.add(row)
+
+    def add(self, row: Mapping[str, Any]) -> None:
+        if row["set_aside"]:
+            return
+        problems = self.benchmarks[row["benchmark"]]
+        if row["problem_id"] not in problems:
+            problems[row["problem_id"]] = Attempts(row["question"], row["judge"], _identity(row), [])
+        problems[row["problem_id"]].outcomes.append(Outcome.of_row(row))
+
+    def outcomes(self) -> list[Outcome]:
+        return [outcome for problems in self.benchmarks.values() for outcome in outcomes_of(problems.values())]
+
+    @property
+    def length_unit(self) -> str:
+        return "characters" if any(outcome.tokens is None for outcome in self.outcomes()) else "tokens"
+
+
+def outcomes_of(problems: Iterable[Attempts]) -> list[Outcome]:
+    return [outcome for attempts in problems for outcome in attempts.outcomes]
+
+
+def reference_notes(problems: Iterable[Problem]) -> list[str]:
+    """Such problems stay in, so that a score is over the same problems as everyone else's."""
+    faults = [f"{problem.origin}: {fault}" for problem in problems if (fault := reference_fault(problem))]
+    if not faults:
+        return []
+    return [f"{len(faults):,} problems count, but the judge can't use their reference. The first is {faults[0]}."]
+
+
+def _identity(row: Mapping[str, Any]) -> str:
+    if not row["question"]:
+        return str(row["problem_id"])
+    if row["judge"] == "choice":
+        # Shuffled options change the right letter and the order of the words, but not which words there are.
+        return fingerprint(sorted(row["question"].split()))
+    return fingerprint([row["question"].split(), row["answer"]])

@@ -1,0 +1,87 @@
+"""Estimates and their 95% intervals. The unit is the problem, since one problem's samples are not independent."""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from statistics import NormalDist, fmean, stdev
+from typing import NamedTuple
+
+Z = NormalDist().inv_cdf(0.975)
+# If nothing changed, five problems still all move the same way one time in 16.
+FEWEST_CHANGED = 6
+
+
+class Estimate(NamedTuple):
+    mean: float
+    low: float
+    high: float
+
+    @property
+    def excludes_zero(self) -> bool:
+        return self.low > 0 or self.high < 0
+
+
+def pass_at_k(samples: int, right: int, k: int) -> float:
+    """The chance that k of the samples, drawn without replacement, hold a right one (Chen et al., 2021)."""
+    return 1 - math.comb(samples - right, k) / math.comb(samples, k)
+
+
+def majority_vote(votes: Iterable[tuple[Hashable, float]]) -> float:
+    """The correctness of the commonest answer, from (answer, correctness) pairs. Tied answers share the credit."""
+    groups = defaultdict(list)
+    for answer, correct in votes:
+        groups[answer].append(correct)
+    most = max(map(len, groups.values()), default=0)
+    return fmean(fmean(group) for group in groups.values() if len(group) == most) if most else 0.0
+
+
+def accuracy_interval(rates: Sequence[float]) -> Estimate:
+    """Wilson's interval for the mean of the problems' pass rates, at their effective sample size.
+
+    A t or bootstrap interval is too narrow near 0 and 1, where hard benchmarks put small models.
+    """
+    count, mean = len(rates), fmean(rates)
+    # The spread, as a share of the most that this mean allows. The added 1 keeps it near that most when almost
+    # every sample agrees, since so few exceptions say nothing of how they cluster.
+    dispersion = (math.fsum((rate - mean) ** 2 for rate in rates) + 1) / (count * mean * (1 - mean) + 1)
+    pull = Z**2 * dispersion / count
+    centre = (mean + pull / 2) / (1 + pull)
+    margin = math.sqrt(pull * mean * (1 - mean) + pull**2 / 4) / (1 + pull)
+    return Estimate(mean, min(mean, max(0.0, centre - margin)), max(mean, min(1.0, centre + margin)))
+
+
+def length_interval(lengths: Sequence[float]) -> Estimate:
+    """Student's interval for the mean of the problems' mean lengths."""
+    mean, margin = fmean(lengths), _t_margin(lengths)
+    return Estimate(mean, max(0.0, mean - margin), mean + margin)
+
+
+def change_interval(changes: Sequence[float], least_margin: float = 0.0) -> Estimate:
+    """Student's interval for the mean of paired changes. It holds 0 while too few problems changed to tell."""
+    mean, margin = fmean(changes), max(_t_margin(changes), least_margin)
+    if sum(change != 0 for change in changes) < FEWEST_CHANGED:
+        return Estimate(mean, min(mean - margin, 0.0), max(mean + margin, 0.0))
+    return Estimate(mean, mean - margin, mean + margin)
+
+
+def accuracy_change_interval(changes: Sequence[float], samples: int) -> Estimate:
+    """`samples` counts the completions of the smaller evaluation."""
+    # Equal changes have no spread, but can't rule out what is too rare to show in this many samples.
+    mean, low, high = change_interval(changes, least_margin=Z**2 / (samples + Z**2))
+    return Estimate(mean, max(-1.0, low), min(1.0, high))
+
+
+def average(estimates: Sequence[Estimate]) -> Estimate:
+    """The plain mean of independent estimates. Their margins on each side add in quadrature."""
+    mean = fmean(estimate.mean for estimate in estimates)
+    below = math.hypot(*(estimate.mean - estimate.low for estimate in estimates)) / len(estimates)
+    above = math.hypot(*(estimate.high - estimate.mean for estimate in estimates)) / len(estimates)
+    return Estimate(mean, mean - below, mean + above)
+
+
+def _t_margin(values: Sequence[float]) -> float:
+    if len(values) < 2:
+        return math.inf
+    from scipy.special import stdtrit
+
+    return float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / math.sqrt(len(values))

@@ -1,0 +1,128 @@
+import itertools
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from reason_rl.evaluation.statistics import (
+    Estimate,
+    accuracy_change_interval,
+    accuracy_interval,
+    average,
+    change_interval,
+    length_interval,
+    majority_vote,
+    pass_at_k,
+)
+
+PROBLEMS, SAMPLES, TRIALS = 30, 8, 4000
+pass_rates = st.lists(st.integers(0, 8).map(lambda right: right / 8), min_size=1, max_size=40)
+
+
+def observed(random, true_rates):
+    return random.binomial(SAMPLES, true_rates) / SAMPLES
+
+
+def coverage(estimates, truth):
+    return np.mean([estimate.low <= truth <= estimate.high for estimate in estimates])
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_accuracy_interval_covers_the_population_mean(seed):
+    random = np.random.default_rng(seed)
+    trials = observed(random, random.beta(0.7, 0.3, (TRIALS, PROBLEMS)))
+    assert 0.93 <= coverage(map(accuracy_interval, trials.tolist()), 0.7) <= 0.97
+
+
+@pytest.mark.parametrize(
+    ("second_model", "true_change"),
+    [
+        pytest.param(lambda rates, random: rates, 0.0, id="the same model"),
+        pytest.param(lambda rates, random: rates + 0.3 * (1 - rates), 0.09, id="better"),
+        pytest.param(lambda rates, random: rates**2, 0.105 + 0.7**2 - 0.7, id="worse"),
+        pytest.param(lambda rates, random: random.beta(0.7, 0.3, rates.shape), 0.0, id="unrelated"),
+    ],
+)
+def test_paired_interval_covers_the_population_change(second_model, true_change):
+    random = np.random.default_rng(0)
+    rates = random.beta(0.7, 0.3, (TRIALS, PROBLEMS))
+    trials = observed(random, second_model(rates, random)) - observed(random, rates)
+    estimates = (accuracy_change_interval(changes, PROBLEMS * SAMPLES) for changes in trials.tolist())
+    assert 0.93 <= coverage(estimates, true_change) <= 0.97
+
+
+def test_accuracy_interval_holds_for_a_model_that_solves_almost_nothing():
+    random = np.random.default_rng(0)
+    trials = observed(random, random.beta(0.1, 1.9, (TRIALS, PROBLEMS)))
+    assert coverage(map(accuracy_interval, trials.tolist()), 0.05) >= 0.95
+
+
+@given(st.integers(1, 60), st.data())
+def test_one_sample_a_problem_gives_wilsons_interval(count, data):
+    right = data.draw(st.integers(0, count))
+    wilson = stats.binomtest(right, count).proportion_ci(method="wilson")
+    _, low, high = accuracy_interval([1.0] * right + [0.0] * (count - right))
+    assert (low, high) == pytest.approx((wilson.low, wilson.high), abs=1e-9)
+
+
+def test_all_right_and_all_wrong_leave_room_for_doubt():
+    assert accuracy_interval([1.0] * 30) == pytest.approx((1, 0.8865, 1), abs=1e-4)
+    assert accuracy_interval([0.0] * 30) == pytest.approx((0, 0, 0.1135), abs=1e-4)
+    assert accuracy_interval([1.0] * 29 + [7 / 8]).low == pytest.approx(0.8865, abs=0.005)
+    assert accuracy_change_interval([0.0] * 30, 240) == pytest.approx((0, -0.0158, 0.0158), abs=1e-4)
+    assert accuracy_change_interval([1.0] * 30, 30) == pytest.approx((1, 0.8865, 1), abs=1e-4)
+
+
+@given(pass_rates)
+def test_accuracy_interval_is_ordered_and_mirrors(rates):
+    mean, low, high = accuracy_interval(rates)
+    assert 0 <= low <= mean <= high <= 1
+    assert low < high
+    assert accuracy_interval([1 - rate for rate in rates]) == pytest.approx((1 - mean, 1 - high, 1 - low))
+
+
+@given(pass_rates, pass_rates)
+def test_swapping_the_evaluations_negates_the_change(first, second):
+    changes = [b - a for a, b in zip(first, second, strict=False)]
+    mean, low, high = accuracy_change_interval(changes, 8 * len(changes))
+    assert -1 <= low <= mean <= high <= 1
+    assert accuracy_change_interval([-c for c in changes], 8 * len(changes)) == pytest.approx((-mean, -high, -low))
+
+
+def test_a_few_changed_problems_are_never_significant():
+    assert not accuracy_change_interval([1.0] * 5, 40).excludes_zero
+    assert not accuracy_change_interval([1.0] * 5 + [0.0] * 25, 30).excludes_zero
+    assert accuracy_change_interval([1.0] * 6 + [0.0] * 24, 30).excludes_zero
+
+
+def test_length_intervals_are_students():
+    before, after = [310.0, 920, 480, 1500, 700, 655, 120], [300.0, 700, 500, 900, 610, 400, 100]
+    changes = [b - a for a, b in zip(before, after, strict=True)]
+    assert change_interval(changes)[1:] == pytest.approx(tuple(stats.ttest_rel(after, before).confidence_interval()))
+    assert length_interval(before)[1:] == pytest.approx(tuple(stats.ttest_1samp(before, 0).confidence_interval()))
+    assert length_interval([40.0]) == (40, 0, math.inf)
+
+
+def test_margins_of_an_average_add_in_quadrature():
+    assert average([Estimate(1, -2, 6), Estimate(3, -1, 15)]) == pytest.approx((2, -0.5, 8.5))
+
+
+@pytest.mark.parametrize("samples", range(1, 9))
+def test_pass_at_k_matches_brute_force(samples):
+    for right, k in itertools.product(range(samples + 1), range(1, samples + 1)):
+        draws = list(itertools.combinations([True] * right + [False] * (samples - right), k))
+        assert pass_at_k(samples, right, k) == pytest.approx(sum(map(any, draws)) / len(draws))
+
+
+def test_pass_at_k_holds_at_the_largest_sample_count():
+    assert pass_at_k(4096, 1, 2048) == pytest.approx(0.5)
+
+
+def test_majority_vote_shares_a_tie():
+    assert majority_vote([("1", 1), ("1", 1), ("2", 0)]) == 1
+    assert majority_vote([("1", 1), ("2", 0), ("2", 0)]) == 0
+    assert majority_vote([("1", 1), ("2", 0), ("3", 0), ("4", 0)]) == 0.25
+    assert majority_vote([]) == 0
