@@ -47,9 +47,10 @@ def draw_samples(
     found = Model.find(recipe, model)
     with folder_lock(folder, f".lock-{launch.rank}"):
         settings = {**found.settings(recipe), **sampling}
+        settings |= {key: float(sampling[key]) for key in ("temperature", "top_p")}  # 1 and 1.0 are one setting
         store = SampleStore(folder, settings, recipe.judge, launch.rank)
         if launch.rank == 0 and not store.folder.exists() and (other := store.nearest_other()):
-            changes = ", ".join(f"{key} was {value}, is {settings[key]}" for key, value in other[1].items())
+            changes = ", ".join(f"{key} was {value}, is {settings.get(key)}" for key, value in other[1].items())
             warn(f"The samples in {other[0]} are kept but not used: {changes}.")
         share = launch.share(problem.id for problem, _ in wanted)
         todo = deque(
@@ -68,6 +69,8 @@ def draw_samples(
             with turn(folder / ".lock-results", wait=False) as mine:
                 yield store if mine else None
         else:
+            if share:
+                say(f"process {launch.rank}: its share is stored, and the last process to end writes the results")
             yield None
 
 

@@ -1,26 +1,14 @@
 """The model to sample from: where its files are, and what tells it from every other model."""
 
-import hashlib
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
 from reason_rl.errors import UserError
 from reason_rl.problems.chat import ChatFormat
 from reason_rl.problems.hub import model_folder, read_config
+from reason_rl.problems.identity import model_identity
 from reason_rl.recipe import Recipe
-from reason_rl.storage import fingerprint
-
-_DEFINING_FILES = (
-    "*.safetensors",
-    "pytorch_model*.bin",
-    "adapter_model.bin",
-    "*config.json",
-    "chat_template.*",
-    "tokenizer.*",
-)
 
 
 @dataclass(frozen=True)
@@ -53,14 +41,7 @@ class Model:
         return model_folder(self.name, self.revision, weights=weights)
 
     def identity(self) -> str:
-        """A Hub model's commit, or a hash of a folder's files: a copy is the same model, a retrained one is not."""
-        folder = self.folder(weights=False)
-        if folder.parent.name == "snapshots":
-            own = folder.name
-        else:
-            files = sorted({path for pattern in _DEFINING_FILES for path in folder.glob(pattern)})
-            with ThreadPoolExecutor(8) as threads:
-                own = fingerprint(list(threads.map(lambda path: _digest(path, _stamp(path)), files)))
+        own = model_identity(self.folder(weights=False))
         return f"{own}+{self.base.identity()}" if self.base else own
 
     def chat_format(self, recipe: Recipe) -> ChatFormat:
@@ -81,14 +62,3 @@ class Model:
             "dtype": recipe.trl["dtype"],
             "chat_template_kwargs": recipe.trl["chat_template_kwargs"] or {},
         }
-
-
-def _stamp(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_size, status.st_ctime_ns
-
-
-@cache
-def _digest(path: Path, stamp: tuple[int, int]) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -188,6 +188,7 @@ class SampleStore:
         for path in sorted(self.folder.parent.glob("*/settings.json")):
             if path.parent != self.folder:
                 theirs = read_json(path, STORE_FORMAT)
-                changed = {key: theirs.get(key) for key, value in self.settings.items() if theirs.get(key) != value}
+                keys = sorted((theirs.keys() | self.settings.keys()) - {"format_version"})
+                changed = {key: theirs.get(key) for key in keys if theirs.get(key) != self.settings.get(key)}
                 others.append((path.parent, changed))
         return min(others, key=lambda other: len(other[1]), default=None)

@@ -32,7 +32,9 @@ class TransformersEngine:
             network = PeftModel.from_pretrained(network, model.folder()).merge_and_unload()
         self._network = network.eval()
         self._chat = chat
-        self._options = {key: sampling.get(key) for key in ("temperature", "top_p", "top_k", "min_p")}
+        self._options = {
+            key: sampling[key] for key in ("temperature", "top_p", "top_k", "min_p") if sampling.get(key) is not None
+        }
         self._waiting: list[Request] = []
         self._batch: Iterator[Reply] = iter(())
 
@@ -53,7 +55,7 @@ class TransformersEngine:
             max_tokens=[request.max_tokens for request in batch],
             stop_ids=self._chat.stop_ids,
             seeds=[request.seed for request in batch],
-            **self._options,  # type: ignore[arg-type]
+            **self._options,
         ):
             yield reply_from_ids(batch[position].id, ids, self._chat)
 

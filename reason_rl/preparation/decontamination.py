@@ -1,0 +1,163 @@
+"""Finds training problems that repeat a held-out one, however its LaTeX is spelled.
+
+Any shared run of words would flag a quarter of past AIME problems for their stock phrases. So a statement must repeat
+most of a held-out problem's text and most of its numbers, and a short problem must match whole.
+"""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from reason_rl.errors import UserError
+from reason_rl.preparation.filters import without_drawings
+from reason_rl.preparation.ledger import Drop, Rows
+from reason_rl.problems.benchmarks import load_benchmark, validation_sets
+from reason_rl.problems.prepared import decontamination_entries
+from reason_rl.problems.problem import Problem
+from reason_rl.recipe import Recipe
+
+_GRAM = 4
+_SHORT = 16  # words; below this, one changed sign makes another problem
+_STOCK = 5  # a run of words in more held-out problems than this is an instruction or a stock phrase
+_NUMBER_SHARE = 0.8
+_TEMPLATED_TASKS = ("gym", "tool_call")  # their problems differ from each other in a few characters
+
+_ASKS_FOR_A_BOX = re.compile(r"\\boxed\{\s*\}")
+_LABEL = re.compile(r"^\W{0,4}(?:problem|question|exercise)\W{0,2}\d{0,4}[.:*]+")
+_MARKUP = re.compile(r"\\(?:begin|end)\{[a-z*]{1,20}\}|\\(?!(?:sin|cos|tan|cot|log|ln|gcd|max|min)(?![a-z]))[a-z]+")
+_THOUSANDS = re.compile(r"(?:,|\{,\}|,\\!|\\,)(?=\d{3}(?!\d))")
+_WORD = re.compile(r"[a-z]+|\d+|[\u3400-\u9fff]|[^\W\d_a-z\u3400-\u9fff]{2,}")
+_SIGN = re.compile(r"[-+*/<>=!√]|\\(?:[dt]?frac|sqrt|times|cdot|div|leq?|geq?|neq?)(?![a-z])|[×·÷≤≥≠−]")
+_SAME_SIGN = {
+    spelling: sign
+    for sign, spellings in {
+        "/": r"\frac \dfrac \tfrac \div ÷",
+        "*": r"\times \cdot × ·",
+        "√": r"\sqrt",
+        "≤": r"\le \leq",
+        "≥": r"\ge \geq",
+        "≠": r"\ne \neq",
+        "-": "−",
+    }.items()
+    for spelling in spellings.split()
+}
+
+_Gram = tuple[str, ...]
+
+
+class Match(NamedTuple):
+    benchmark: str
+    problem: Problem
+    overlap: float
+
+
+def _question_text(statement: str) -> str:
+    """Lower case, without drawing code, a leading label or a closing request for a box."""
+    text = _LABEL.sub("", without_drawings(unicodedata.normalize("NFKC", statement).lower()))
+    if request := _ASKS_FOR_A_BOX.search(text):
+        start = max(text.rfind(mark, 0, request.start()) for mark in (". ", "? ", "\n"))
+        if start > 0 and len(text) - request.end() < 40:
+            return text[:start]
+    return text
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(_WORD.findall(_MARKUP.sub(" ", _THOUSANDS.sub("", text))))
+
+
+def _signs(text: str) -> tuple[str, ...]:
+    return tuple(sorted(_SAME_SIGN.get(sign, sign) for sign in _SIGN.findall(text)))
+
+
+def _grams(words: tuple[str, ...]) -> Iterator[_Gram]:
+    return zip(*(words[start:] for start in range(_GRAM)), strict=False)
+
+
+def _numbers(words: tuple[str, ...]) -> set[str]:
+    return {word for word in words if word.isdigit()}
+
+
+def _covered(starts: Iterable[int]) -> int:
+    return len({start + step for start in starts for step in range(_GRAM)})
+
+
+class _Entry(NamedTuple):
+    benchmark: str
+    problem: Problem
+    numbers: set[str]
+    words: int  # those outside stock phrases
+
+
+class HeldOutIndex:
+    def __init__(self, held_out: Iterable[tuple[str, Problem]], overlap: float) -> None:
+        self._overlap = overlap
+        self._verbatim: dict[str, Match] = {}
+        self._whole: dict[tuple[str, ...], dict[tuple[str, ...], Match]] = defaultdict(dict)  # by words, then signs
+        for benchmark, problem in held_out:
+            match = Match(benchmark, problem, 1.0)
+            self._verbatim.setdefault(problem.statement.strip(), match)
+            text = _question_text(problem.statement)
+            if problem.task not in _TEMPLATED_TASKS and (words := _words(text)):
+                self._whole[words].setdefault(_signs(text), match)
+
+        sharers = Counter(gram for words in self._whole for gram in set(_grams(words)))
+        self._entries: list[_Entry] = []
+        self._places: dict[_Gram, list[tuple[int, int]]] = defaultdict(list)  # the entry, and where in its words
+        for words, matches in self._whole.items():
+            own = [(start, gram) for start, gram in enumerate(_grams(words)) if sharers[gram] <= _STOCK]
+            size = _covered(start for start, _ in own)
+            if size >= _SHORT:
+                for start, gram in own:
+                    self._places[gram].append((len(self._entries), start))
+                benchmark, problem, _ = next(iter(matches.values()))
+                self._entries.append(_Entry(benchmark, problem, _numbers(words), size))
+
+    def match(self, statement: str) -> Match | None:
+        if verbatim := self._verbatim.get(statement.strip()):
+            return verbatim
+        text = _question_text(statement)
+        words = _words(text)
+        if words in self._whole and (whole := self._whole[words].get(_signs(text))):
+            return whole
+        shared = defaultdict(list)
+        for gram in self._places.keys() & _grams(words):
+            for number, start in self._places[gram]:
+                shared[number].append(start)
+        best = None
+        for number, starts in sorted(shared.items()):
+            entry = self._entries[number]
+            if len(starts) * _GRAM < self._overlap * entry.words:
+                continue
+            overlap = _covered(starts) / entry.words
+            same_numbers = len(entry.numbers & _numbers(words)) >= _NUMBER_SHARE * len(entry.numbers)
+            if overlap >= self._overlap and same_numbers and (best is None or overlap > best.overlap):
+                best = Match(entry.benchmark, entry.problem, overlap)
+        return best
+
+
+def load_held_out(recipe: Recipe) -> list[tuple[str, Problem]]:
+    """Each problem that must not be trained on, after its set's name."""
+    seed = recipe.trl["seed"]
+    try:
+        sets = [load_benchmark(entry, recipe.data, seed) for entry in decontamination_entries(recipe)]
+        if recipe.prep and recipe.prep.decontaminate is True and not isinstance(recipe.data.validation, list):
+            sets += validation_sets(recipe, seed)
+    except UserError as error:
+        hint = "That set is needed to decontaminate. To go without, set prep.decontaminate to false."
+        raise UserError(*error.faults, hint) from None
+    return [(held_out.name, problem) for held_out in sets for problem in held_out.problems]
+
+
+def find_contaminated(rows: Rows, held_out: list[tuple[str, Problem]], overlap: float) -> dict[int, Drop]:
+    """Each drop's detail holds the held-out statement, so that dropped.jsonl shows the matched pair."""
+    index = HeldOutIndex(held_out, overlap)
+    return {
+        place: Drop(
+            "contaminated",
+            f"repeats {match.overlap:.0%} of {match.benchmark} ({match.problem.origin}): {match.problem.statement}",
+        )
+        for place, problem in rows.items()
+        if (match := index.match(problem.statement))
+    }

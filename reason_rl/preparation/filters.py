@@ -1,0 +1,107 @@
+"""Filters on the statement alone: a `url` column or a link in the solution says nothing of the problem."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable
+
+from reason_rl.judging import JudgePool, perfect_completion
+from reason_rl.preparation.ledger import Drop, Rows
+from reason_rl.problems.problem import Problem
+from reason_rl.storage import fingerprint
+from reason_rl.terminal import shorten
+
+# Every branch starts at a fixed character and every repeat is bounded, so a search is fast and linear.
+_LINK = re.compile(
+    r"""
+      ://(?:(?<=http://)|(?<=https://)|(?<=ftp://))
+    | www\.[a-z0-9-]{1,63}\.[a-z]{2}
+    | \.(?<=[a-z0-9]{2}\.)(?:(?:com|org|net|edu|gov|io|cn)/[\w~]|(?:png|jpe?g|gif|svg|webp|bmp)\b)
+    | !\[[^\]\n]{0,200}\]\([^)\s]{0,300}(?:[a-z0-9_]{2}[./][a-z]{2})
+    | \[(?:img|url)[\]=\ ] | <img[\s/>] | <image(?:[\ _]?\d{1,2})?>
+    | \\(?:includegraphics|href|url)\b | data:image/
+    """,
+    re.VERBOSE,
+)
+# Han ideographs only: English problems borrow full-width punctuation.
+_HAN = re.compile("[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af]")
+_PICTURE = r"(?:figure|diagram|picture|graph|drawing|illustration|image|chart)s?"
+_FIGURE = re.compile(
+    rf"""
+      \b{_PICTURE}\ (?:shown\ |given\ )?(?:below|above|at\ (?:the\ )?(?:left|right)|(?:on|to)\ the\ (?:left|right))\b
+        (?!\ (?:the|is\ \d))
+    | \b(?:in|see|to)\ the\ (?:(?:given|following|adjoining|adjacent|accompanying|attached)\ )?
+        (?:figure|diagram|picture|drawing|illustration)\b(?!\ (?:formed|bounded|enclosed|of|out))
+    | \b(?:following|adjoining|accompanying|attached)\ (?:figure|diagram|picture)\b
+    | \b(?:the|this)\ (?:figure|diagram|picture)\ (?:shows|depicts|illustrates|shown)\b
+    | \bsee\ (?:figure|diagram|picture)\b | \bfig(?:\.|ure)\ ?\d
+    | \bas\ (?:shown|pictured|illustrated)(?:\ (?:below|above))?[,.]
+    | 如图
+    """,
+    re.VERBOSE,
+)
+_ASYMPTOTE = re.compile(r"\[asy\](?:(?!\[/?asy\]).)*+\[/asy\]", re.DOTALL)
+_DRAWN_IN_CODE = re.compile(r"\[asy\]|\\begin\{(?:asy|tikzpicture|picture|tabular)\}|<svg\b")
+
+
+def without_drawings(statement: str) -> str:
+    """Asymptote code is no part of the question, and its comments often credit a site."""
+    return _ASYMPTOTE.sub(" ", statement)
+
+
+def _squeeze(text: str) -> str:
+    return " ".join(text.split())
+
+
+def _missing_figure(statement: str) -> re.Match[str] | None:
+    text = _squeeze(statement.lower())
+    return None if _DRAWN_IN_CODE.search(text) else _FIGURE.search(text)
+
+
+FILTERS: dict[str, Callable[[str], re.Match[str] | None]] = {
+    "url": lambda statement: _LINK.search(without_drawings(statement.lower())),
+    "chinese": _HAN.search,
+    "figure": _missing_figure,
+}
+
+
+def find_matches(rows: Rows, name: str) -> dict[int, Drop]:
+    matches = ((place, FILTERS[name](problem.statement)) for place, problem in rows.items())
+    return {
+        place: Drop(name, match.string[max(0, match.start() - 30) : match.start() + 50])
+        for place, match in matches
+        if match
+    }
+
+
+def find_unusable_answers(rows: Rows, pool: JudgePool) -> dict[int, Drop]:
+    faults = pool.check_references(list(rows.values()))
+    return {place: Drop("unusable_answer", fault) for place, fault in zip(rows, faults, strict=True) if fault}
+
+
+def _question(problem: Problem) -> str:
+    # With other tools or other options on offer, the same words are another problem.
+    return _squeeze(problem.statement) if problem.task == "math" else fingerprint(problem.messages)
+
+
+def find_duplicates(rows: Rows, pool: JudgePool) -> dict[int, Drop]:
+    """Keeps the first of each question. Where its copies disagree on the answer, one is wrong, so all of them go."""
+    copies = defaultdict(list)
+    for place, problem in rows.items():
+        copies[_question(problem)].append(place)
+    groups = [places for places in copies.values() if len(places) > 1]
+    rivals = [
+        (places[0], rival)
+        for places in groups
+        for rival in {rows[place].answer: rows[place] for place in places}.values()
+        if rival.answer != rows[places[0]].answer
+    ]
+    verdicts = pool.judge((rows[first], perfect_completion(rival), True) for first, rival in rivals)
+    disputed = {first: rival for (first, rival), verdict in zip(rivals, verdicts, strict=True) if not verdict.correct}
+    drops: dict[int, Drop] = {}
+    for first, *others in groups:
+        if first in disputed:
+            sides = (f"{side.origin} has {shorten(side.answer, 80)}" for side in (rows[first], disputed[first]))
+            drops |= dict.fromkeys([first, *others], Drop("conflicting_answers", "; ".join(sides)))
+        else:
+            drops |= dict.fromkeys(others, Drop("duplicate", f"of {rows[first].origin}"))
+    return drops

@@ -1,0 +1,87 @@
+"""Finds over-long prompts in a child process: there the tokenizer can load without torch, beside the other filters."""
+
+import dataclasses
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from reason_rl.errors import UserError
+from reason_rl.generation.model import Model
+from reason_rl.preparation.ledger import Drop, Rows
+from reason_rl.problems.problem import Message
+from reason_rl.recipe import Recipe
+
+_CHUNK = 512
+
+
+@contextmanager
+def counting_tokens(recipe: Recipe, rows: Rows) -> Iterator[Callable[[], dict[int, Drop]]]:
+    """Starts the count, and yields a function that waits for it and returns the rows to drop."""
+    quiet = {"TRANSFORMERS_NO_ADVISORY_WARNINGS": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+    environment = os.environ | quiet | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    prompts = {place: problem.messages for place, problem in rows.items()}
+    with tempfile.TemporaryDirectory() as folder:
+        exchange = Path(folder, "exchange.pickle")
+        exchange.write_bytes(pickle.dumps((dataclasses.replace(recipe, rewards={}), prompts)))
+        child = subprocess.Popen([sys.executable, "-m", __name__, exchange], env=environment)
+
+        def result() -> dict[int, Drop]:
+            if status := child.wait():
+                raise RuntimeError(f"The process that counts prompt tokens ended with status {status}.")
+            answer = pickle.loads(exchange.read_bytes())
+            if isinstance(answer, UserError):
+                raise answer
+            return {place: Drop("too_long", detail) for place, detail in answer.items()}
+
+        try:
+            yield result
+        finally:
+            child.kill()
+            child.wait()
+
+
+def _bytes(messages: list[Message]) -> int:
+    return sum(len(str(value).encode(errors="replace")) for message in messages for value in message.values())
+
+
+def find_too_long(recipe: Recipe, prompts: dict[int, list[Message]]) -> dict[int, str]:
+    chat = Model.find(recipe, recipe.model).chat_format(recipe)
+    limit, rule = min(
+        (recipe.data.max_prompt_length, "data.max_prompt_length"),
+        (chat.context_length - 1, "the most that leaves room in the model's context"),
+    )
+    # A token holds at least a byte, so most prompts are proved short without rendering or tokenizing them.
+    template_bytes: dict[tuple[str, ...], int] = {}
+    doubtful = []
+    for place, messages in prompts.items():
+        roles = tuple(message["role"] for message in messages)
+        if roles not in template_bytes:
+            template_bytes[roles] = len(chat.render([{"role": role, "content": "x"} for role in roles]).encode())
+        if _bytes(messages) + template_bytes[roles] > limit:
+            doubtful.append(place)
+    too_long = {}
+    for start in range(0, len(doubtful), _CHUNK):
+        places = doubtful[start : start + _CHUNK]
+        for place, ids in zip(places, chat.prompt_ids([prompts[place] for place in places]), strict=True):
+            if len(ids) > limit:
+                too_long[place] = f"{len(ids)} tokens, over {limit} ({rule})"
+    return too_long
+
+
+def _answer(exchange: Path) -> None:
+    sys.modules["torch"] = None  # type: ignore[assignment]
+    answer: dict[int, str] | UserError
+    try:
+        answer = find_too_long(*pickle.loads(exchange.read_bytes()))
+    except UserError as error:
+        answer = error
+    exchange.write_bytes(pickle.dumps(answer))
+
+
+if __name__ == "__main__":
+    _answer(Path(sys.argv[1]))

@@ -1,0 +1,174 @@
+"""Writes what preparation found, and says it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from reason_rl.errors import UserError
+from reason_rl.preparation.ledger import Ledger
+from reason_rl.preparation.plots import PLOTS, write_plots
+from reason_rl.preparation.pruning import Tally
+from reason_rl.preparation.score_a import stored_score_a
+from reason_rl.preparation.tables import column_names, renamed_columns, write_parquet
+from reason_rl.problems.files import Row
+from reason_rl.problems.prepared import (
+    JSON_CELLS,
+    PILOT,
+    PREPARED_FORMAT,
+    SCORE_A,
+    SUMMARY,
+    TRAIN,
+    VALIDATION,
+    measurement_settings,
+    selection_settings,
+)
+from reason_rl.problems.problem import Problem
+from reason_rl.recipe import Recipe
+from reason_rl.scoring.rlpr import score_a_settings
+from reason_rl.storage import remove, write_json, write_jsonl
+from reason_rl.terminal import say, table, warn
+
+_MANY_TRUNCATED = 0.05
+_PERCENTILES = (50, 90, 99, 100)
+
+
+class Results:
+    """Made before sampling, so that it records the source and the model as they were when they were read."""
+
+    def __init__(self, recipe: Recipe, folder: Path) -> None:
+        assert recipe.prep is not None
+        self.recipe, self.prep, self.folder = recipe, recipe.prep, folder
+        self.score_a = score_a_settings(recipe)
+        self.selection = selection_settings(recipe)
+        self.measurement = measurement_settings(recipe) if self.prep.samples or self.score_a else None
+
+    def write(self, ledger: Ledger, tallies: dict[int, Tally], sampling: dict[str, Any] | None = None) -> None:
+        beyond_pilot = ledger.removed["not_in_pilot"]
+        folder = self.folder / PILOT if beyond_pilot else self.folder
+        held_out = {
+            place: row
+            for place, drop in sorted(ledger.dropped.items())
+            if drop.reason == "validation" and isinstance(row := ledger.rows[place], Problem)
+        }
+        problems = ledger.kept | held_out
+        added: dict[int, Row] = {place: {"problem_id": problem.id} for place, problem in problems.items()}
+        for place in ledger.kept.keys() & tallies.keys():
+            added[place] |= tallies[place].columns()
+        score_a = None if beyond_pilot else self.score_a
+        if score_a:
+            for place, value in stored_score_a(self.recipe, score_a, problems, self.folder).items():
+                added[place][SCORE_A] = value
+        added_names = [*column_names(added.values()), JSON_CELLS]
+        renamed = renamed_columns(column_names(problem.columns for problem in problems.values()), added_names)
+
+        # A pilot's rows get a name that no loader takes for a training split.
+        kept_file = "kept.parquet" if beyond_pilot else TRAIN
+        for name in (SUMMARY, kept_file, VALIDATION, *PLOTS):
+            remove(folder / name)
+        for name, rows in ((kept_file, ledger.kept), (VALIDATION, {} if beyond_pilot else held_out)):
+            if rows:
+                source_rows = [problem.columns for problem in rows.values()]
+                write_parquet(folder / name, source_rows, [added[place] for place in rows], renamed)
+        write_jsonl(folder / "dropped.jsonl", _dropped_rows(ledger, tallies))
+        write_plots(folder, self.recipe, ledger, tallies)
+        self.recipe.save(folder / "recipe.yaml")
+        summary = {
+            "input": len(ledger.rows),
+            "kept": len(ledger.kept),
+            "dropped": len(ledger.dropped),
+            "removed": dict(ledger.removed),
+            "samples": _sample_figures(list(tallies.values()), beyond_pilot) if tallies else None,
+            "sampling": sampling,
+            "score_a": score_a,
+            "selection": self.selection,
+            "measurement": self.measurement,
+            "added_columns": added_names,
+            "renamed_columns": renamed,
+        }
+        write_json(folder / SUMMARY, summary, PREPARED_FORMAT)
+        _report(summary, folder / kept_file)
+
+
+def _dropped_rows(ledger: Ledger, tallies: dict[int, Tally]) -> Iterator[Row]:
+    for place, drop in sorted(ledger.dropped.items()):
+        row = ledger.rows[place]
+        added = {"reason": drop.reason, "reason_detail": drop.detail, "origin": row.origin}
+        if place in tallies:
+            added |= tallies[place].columns()
+        renamed = renamed_columns(row.columns, added)
+        yield {**{renamed.get(name, name): cell for name, cell in row.columns.items()}, **added}
+
+
+def _sample_figures(tallies: list[Tally], beyond_pilot: int) -> dict[str, Any]:
+    outcomes = [outcome for tally in tallies for outcome in tally.outcomes]
+    # Each problem weighs the same, although early stop draws more samples of the easy ones.
+    weights = [1 / len(tally.outcomes) for tally in tallies for _ in tally.outcomes]
+    lengths = [outcome.length for outcome in outcomes]
+    percentiles = np.percentile(lengths, _PERCENTILES, weights=weights, method="inverted_cdf")
+    hours = sum(outcome.seconds for outcome in outcomes) / 3600
+    whole = len(tallies) + beyond_pilot
+    projection = {
+        "problems": whole,
+        "hours": hours * whole / len(tallies),
+        "tokens": sum(lengths) * whole // len(tallies),
+    }
+    return {
+        "problems": len(tallies),
+        "drawn": len(outcomes),
+        "stopped_early": sum(tally.undrawn > 0 for tally in tallies),
+        "unjudged": sum(outcome.failure is not None for outcome in outcomes),
+        "tokens": sum(lengths),
+        "hours": hours,
+        "length_percentiles": {str(share): int(size) for share, size in zip(_PERCENTILES, percentiles, strict=True)},
+        "truncated_share": float(np.average([not outcome.finished for outcome in outcomes], weights=weights)),
+        "projection": projection if beyond_pilot else None,
+    }
+
+
+def stage_table(rows: int, removed: dict[str, int]) -> str:
+    lines: list[tuple[str, str, str]] = [("source", "", f"{rows:,}")]
+    for reason, count in removed.items():
+        rows -= count
+        lines.append((reason, f"{count:,}", f"{rows:,}"))
+    return table(("stage", "removed", "left"), lines)
+
+
+def _report(summary: dict[str, Any], kept_file: Path) -> None:
+    say(stage_table(summary["input"], summary["removed"]))
+    figures = summary["samples"]
+    if figures:
+        _report_samples(figures, summary["sampling"]["max_tokens"])
+    for name, new_name in summary["renamed_columns"].items():
+        say(f"The source's column {name} is stored as {new_name}.")
+    dropped_file = kept_file.with_name("dropped.jsonl")
+    if figures and (projection := figures["projection"]):
+        say(
+            f"All {projection['problems']:,} problems would take about {projection['hours']:,.2f} hours and "
+            f"{projection['tokens']:,} tokens at this pace; less if the pilot was too small to fill the engine. "
+            f"Its files are in {kept_file.parent}. Run again without prep.limit, which reuses its samples."
+        )
+    elif summary["kept"]:
+        say(f"Kept {summary['kept']:,} problems in {kept_file}. The others are in {dropped_file}.")
+    else:
+        raise UserError(f"No problem is left. {dropped_file} gives each row's reason: loosen that setting.")
+
+
+def _report_samples(figures: dict[str, Any], cap: int) -> None:
+    median, p90, p99, longest = figures["length_percentiles"].values()
+    say(
+        f"{figures['drawn']:,} samples, {figures['drawn'] / figures['problems']:.2f} a problem. Tokens: median "
+        f"{median:,}, 90% within {p90:,}, 99% within {p99:,}, longest {longest:,}. "
+        f"Cut off: {figures['truncated_share']:.1%}."
+    )
+    if figures["truncated_share"] > _MANY_TRUNCATED:
+        warn(
+            f"{figures['truncated_share']:.0%} of the samples hit the length cap ({cap:,} tokens, or the model's "
+            "context), which makes long problems look hard. Raise max_completion_length or prep.max_tokens."
+        )
+    if figures["unjudged"]:
+        warn(
+            f"The judge could not decide {figures['unjudged']:,} samples, which count as neither right nor wrong. "
+            "Raise judge.timeout to judge the stored text again."
+        )

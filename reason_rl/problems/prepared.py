@@ -1,0 +1,192 @@
+"""What `data_prep.py` wrote, as training reads it, and the settings that tell whether it still fits the recipe."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from reason_rl.errors import UserError
+from reason_rl.problems.files import Row, data_suffix, file_rows
+from reason_rl.problems.hub import model_folder
+from reason_rl.problems.identity import hash_files, model_identity
+from reason_rl.problems.loading import problems_from_rows
+from reason_rl.problems.problem import Problem
+from reason_rl.recipe import Recipe
+from reason_rl.recipe.data import Benchmark
+from reason_rl.storage import read_json
+from reason_rl.terminal import warn
+
+PREPARED_FORMAT = 1
+MARKER = ".data-prep"  # says that the folder is ours
+SUMMARY = "summary.json"  # written last, so it says that the other files are whole
+TRAIN, VALIDATION, PILOT = "train.parquet", "validation.parquet", "pilot"
+JSON_CELLS = "json_cells"  # a row's list of those cells that Parquet could only hold as JSON text
+SCORE_A = "scoreA"
+
+_WHICH_ROWS = {"source", "subset", "split", "prompt_column", "answer_column", "limit"}
+_PROMPT = {"system_prompt", "instruction", "examples", "answer_format", "tolerance", "tool_variant"}
+
+
+@dataclass(frozen=True)
+class Measured:
+    correct: int
+    samples: int  # those that the judge could decide
+    partial: bool  # sampling stopped early, so correct / samples is no pass rate
+    correct_lengths: list[int]
+
+
+@dataclass(frozen=True)
+class Prepared:
+    problems: list[Problem]
+    held_out: list[Problem]  # where `data.validation` is a share or count of the source
+    measured: dict[str, Measured]  # by problem id; empty unless measured with the recipe's model and prompt
+    score_a: dict[str, Any] | None  # the settings that the values in `Problem.columns["scoreA"]` were made with
+
+
+def decontamination_entries(recipe: Recipe) -> list[Benchmark]:
+    chosen = recipe.prep.decontaminate if recipe.prep else False
+    if chosen is True:
+        validation = recipe.data.validation
+        return [*recipe.evaluation.benchmarks, *(validation if isinstance(validation, list) else [])]
+    return chosen or []
+
+
+def validation_amount(recipe: Recipe) -> float:
+    """How much of the source is held out. reasoning-gym generates its own validation problems."""
+    data = recipe.data
+    return 0 if isinstance(data.validation, list) or data.task == "gym" else data.validation
+
+
+def _content(source: object) -> str | None:
+    """A hash of a local file's or folder's data."""
+    path = Path(str(source)).expanduser()
+    if not isinstance(source, str) or not path.exists():
+        return None
+    if not path.is_dir():
+        return hash_files([path])
+    files = (file for file in path.rglob("*") if data_suffix(file.name) or file.suffix == ".arrow")
+    return hash_files(sorted(file for file in files if file.is_file() and "/." not in f"/{file.relative_to(path)}"))
+
+
+def selection_settings(recipe: Recipe) -> dict[str, Any]:
+    """All that decides which rows are kept, but for the model and its prompt."""
+    prep = recipe.prep
+    assert prep is not None
+    data = recipe.data.model_dump(mode="json", include=_WHICH_ROWS | {"task", "max_prompt_length"})
+    return {
+        "source_content": _content(recipe.data.source),
+        **{f"data.{key}": value for key, value in data.items()},
+        "data.validation": validation_amount(recipe),
+        "prep.drop": sorted(set(prep.drop)),
+        "prep.decontaminate": [
+            entry.model_dump(mode="json", include=_WHICH_ROWS, exclude_none=True)
+            for entry in decontamination_entries(recipe)
+        ],
+        "prep.overlap": prep.overlap,
+        "prep.samples": prep.samples,
+        "prep.band": list(prep.band) if prep.band else None,
+    }
+
+
+def measurement_settings(recipe: Recipe) -> dict[str, Any]:
+    """The model and the prompt, which counts, lengths and ScoreA hold for."""
+    prompt = recipe.data.model_dump(mode="json", include=_PROMPT)
+    return {
+        "the model": model_identity(model_folder(recipe.model, recipe.trl["model_revision"], weights=False)),
+        "chat_template_kwargs": recipe.trl["chat_template_kwargs"] or {},
+        **{f"data.{key}": value for key, value in prompt.items()},
+    }
+
+
+def _selection_changes(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    changes = []
+    skipped = {"source_content", "prep.decontaminate"}
+    if then["source_content"] and now["source_content"]:  # a moved file is the same source, an edited one is not
+        skipped.add("data.source")
+        if then["source_content"] != now["source_content"]:
+            changes.append(f"{now['data.source']} does not hold what {then['data.source']} held then")
+    changes += [
+        f"it was not decontaminated against {entry['source']}"
+        for entry in now["prep.decontaminate"]
+        if entry not in then["prep.decontaminate"]
+    ]
+    return changes + [
+        f"{key} was {json.dumps(then[key])}, but is {json.dumps(value)}"
+        for key, value in now.items()
+        if key not in skipped and then.get(key, value) != value
+    ]
+
+
+def _read_summary(recipe: Recipe, folder: Path, command: str) -> dict[str, Any]:
+    if not (folder / SUMMARY).is_file():
+        state = "has no prepared data"
+        if (folder / PILOT / SUMMARY).is_file():
+            state, command = "holds only a pilot", f"{command} without prep.limit"
+        elif (folder / MARKER).exists():
+            state = "holds an unfinished preparation, which goes on where it stopped"
+        raise UserError(f"prep.output_dir: {folder} {state}. Run {command}, or remove `prep` from the recipe.")
+    summary = read_json(folder / SUMMARY, PREPARED_FORMAT)
+    if "selection" not in summary:
+        raise UserError(f"prep.output_dir: {folder} was not written by data_prep.py. Choose another folder.")
+    if changes := _selection_changes(summary["selection"], selection_settings(recipe)):
+        raise UserError(
+            f"prep.output_dir: {folder} does not fit the recipe: {'; '.join(changes)}. "
+            f"Run {command} again; it reuses the stored samples."
+        )
+    if not summary["kept"]:
+        raise UserError(f"prep.output_dir: no problem was kept in {folder}. Its dropped.jsonl says why.")
+    return summary
+
+
+def _stored_rows(path: Path, summary: dict[str, Any]) -> Iterator[tuple[Row, Row]]:
+    """Each row's source columns as they were, and the columns that were added."""
+    source_names = {stored: name for name, stored in summary["renamed_columns"].items()}
+    for _, row in file_rows(path):
+        added = {name: row.pop(name, None) for name in summary["added_columns"]}
+        for name in added.get(JSON_CELLS) or ():
+            row[name] = json.loads(row[name])
+        yield {source_names.get(name, name): value for name, value in row.items()}, added
+
+
+def _read_problems(
+    recipe: Recipe, path: Path, summary: dict[str, Any], expected: int, with_score_a: bool
+) -> list[tuple[Problem, Row]]:
+    if not expected:
+        return []
+    stored = list(_stored_rows(path, summary))
+    rows = (row | {SCORE_A: added[SCORE_A]} if with_score_a else row for row, added in stored)
+    problems = [item for item in problems_from_rows(rows, recipe.data, str(path)) if isinstance(item, Problem)]
+    if not len(problems) == len(stored) == expected:
+        raise UserError(
+            f"{path} gives {len(problems)} problems, but {expected} were written. Run data_prep.py again, or "
+            "name an edited file as data.source in a recipe without `prep`."
+        )
+    return [(problem, added) for problem, (_, added) in zip(problems, stored, strict=True)]
+
+
+def read_prepared(recipe: Recipe) -> Prepared:
+    assert recipe.prep is not None
+    folder = Path(recipe.prep.output_dir).expanduser()
+    command = f"`python data_prep.py --config {recipe.path}`"
+    summary = _read_summary(recipe, folder, command)
+    score_a, changed = summary["score_a"], []
+    if then := summary["measurement"]:
+        changed = [key for key, value in measurement_settings(recipe).items() if then.get(key, value) != value]
+    if changed:
+        warn(
+            f"{', '.join(changed)} changed since {folder} was prepared. Its problems are used, but not what was "
+            f"measured on them. To measure again, run {command}."
+        )
+    # Settings that name another model are handed on, so that training can say what differs.
+    if changed and score_a and score_a["model"] == recipe.model:
+        score_a = None
+    with_score_a = bool(score_a) and not changed
+    train = _read_problems(recipe, folder / TRAIN, summary, summary["kept"], with_score_a)
+    held_out = _read_problems(recipe, folder / VALIDATION, summary, summary["removed"].get("validation"), with_score_a)
+    measured = {
+        problem.id: Measured(row["correct_count"], row["sample_count"], row["partial_count"], row["correct_lengths"])
+        for problem, row in train
+        if recipe.prep.samples and not changed
+    }
+    return Prepared([problem for problem, _ in train], [problem for problem, _ in held_out], measured, score_a)
