@@ -68,9 +68,16 @@ def _formulas_equal(reference: str, answer: str, tolerance: float) -> bool:
     if is_equation(given) and not is_equation(expected):
         # math-verify reads only the end of `6 = 7`; every number in a chain must be the answer.
         links = [given] if isinstance(given, sympy.Eq) else given._unsorted_args
+        if any(_is_unsolved(link.lhs) for link in links):
+            return False
         sides = [link.lhs for link in links if link.lhs.is_number] + [links[-1].rhs]
         return all(_parsed_equal(expected, side, tolerance) for side in sides)
     return _parsed_equal(expected, given, tolerance)
+
+
+def _is_unsolved(side: Any) -> bool:
+    """`m + n = 7` names what was asked for, but `2x + 1 = 7` only repeats a question."""
+    return isinstance(side, sympy.Add | sympy.Mul | sympy.Pow) and len(side.free_symbols) == 1
 
 
 def _parsed_equal(expected: Any, given: Any, tolerance: float) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from string import ascii_uppercase
 
 from reason_rl.judging.equality import MAX_ANSWER, plain_text
@@ -53,9 +54,7 @@ def picked_letter(text: str, finished: bool, free: bool, choices: Sequence[str] 
 def letters_in(answer: str, choices: Sequence[str] | None) -> set[str]:
     """The letter that an answer opens with and any it hedges with, or the letter of the option that it spells out."""
     answer = normalise(answer)
-    options = dict(
-        zip(ascii_uppercase, (_wording(normalise(str(c)[:MAX_ANSWER])) for c in choices or ()), strict=False)
-    )
+    options = dict(zip(ascii_uppercase, (_option_wording(str(option)) for option in choices or ()), strict=False))
     bare = " ".join(_MARKUP.sub(" ", answer).split())
     leading = _LEADING_LETTER.match(bare)
     rest = bare[leading.end() :] if leading else bare
@@ -67,6 +66,11 @@ def letters_in(answer: str, choices: Sequence[str] | None) -> set[str]:
         return {letter} if letter in quoted else {letter, *quoted}
     hedges = {"".join(groups).upper() for groups in _HEDGE.findall(_END_OF_PICK.split(rest)[0])}
     return {letter} | hedges & set(offered_letters(choices))
+
+
+@lru_cache(maxsize=1024)
+def _option_wording(option: str) -> str:
+    return _wording(normalise(option[:MAX_ANSWER]))
 
 
 def _wording(text: str) -> str:

@@ -9,9 +9,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
+from reason_rl.judging.estimate import clearly_differ
 from reason_rl.judging.notation import normalise, plain_number, squeezed
 from reason_rl.judging.structure import Items, split_items, without_thousands_commas
-from reason_rl.judging.units import compatible, split_unit, split_units
+from reason_rl.judging.units import compatible, reads_as_word, split_unit, split_units
 
 MAX_ANSWER = 2000  # characters
 MAX_DEPTH = 20  # brackets inside brackets
@@ -20,7 +21,7 @@ _TEXT = re.compile(r"\\text\{([^{}]*)\}")
 _WORDS = re.compile(r"[^\W\d_]+(?:(?:[ '.]+|(?<=\w\w)-(?=\w\w))[^\W\d_]+)*\.?")
 _LETTER = re.compile(r"\(? ?([A-Za-z]) ?\)?")
 _LABEL = re.compile(r"(?:\\text\{ ?\(?([A-E])[).:] ?\}|\(([A-E])\) )(.+)")
-_NAME = r"(?:[a-zA-Z]+|\\[a-zA-Z]+(?: [A-Z]+)?|\\text\{[^{}]*\})(?:_\{\w+\}|_\w)?"
+_NAME = r"(?:[a-zA-Z]++(?: [a-zA-Z]{2,}+){0,4}|\\[a-zA-Z]+(?: [A-Z]+)?|\\text\{[^{}]*\})(?:_\{\w+\}|_\w)?"
 _ASSIGNMENT = re.compile(rf"({_NAME}|\((?:{_NAME}, ?)+{_NAME}\)) ?(?:=|\\in(?![a-zA-Z])) ?([^=]+)")
 _RELATION = re.compile(r"[<>]|\\(?:le|ge|ne|cup|cap|setminus|mathbb)(?![a-zA-Z])")
 _IN_BASE = re.compile(r"\(?(-?[\dA-Z]+(?:\.[\dA-Z]+)?)\)?_\{(\d\d?)\}")
@@ -46,7 +47,10 @@ def equal_to_any(
         return False
     comparison = _Comparison(tolerance, algebra)
     usable = (reference for reference in references if len(reference) <= MAX_ANSWER)
-    return any(comparison.answers(normalise(reference), normalise(answer)) for reference in usable)
+    try:
+        return any(comparison.answers(normalise(reference), normalise(answer)) for reference in usable)
+    except RecursionError:  # hundreds of labels or assignments in a row
+        return False
 
 
 def _depth(text: str) -> int:
@@ -145,7 +149,8 @@ class _Comparison:
         if given and "=" not in reference and not expected:
             return self.structures(reference, given[2])
         if expected and "=" not in answer and not given:
-            return self.structures(expected[2], answer)
+            equates_names = expected[1].isupper() and expected[2].isalpha() and expected[2].isupper()  # `MR = MC`
+            return not equates_names and self.structures(expected[2], answer)
         return self.words_or_quantities(reference, answer)
 
     def words_or_quantities(self, reference: str, answer: str) -> bool:
@@ -171,13 +176,13 @@ class _Comparison:
 
     def quantities(self, reference: str, answer: str) -> bool:
         (reference, unit), (answer, given_unit) = split_units(reference, answer)
-        if not compatible(unit, given_unit):
+        if not compatible(unit, given_unit) or (unit and not given_unit and _in_base(answer)[1]):
             return False
         if unit == "%" and not given_unit:
             return self.values(reference, answer) or self.values(_hundredth(reference), answer)
         if given_unit == "%" and not unit:
             # Below 1 the reference is a share rather than a count of percent: 0.5% is not 0.5.
-            counts_percent = not 0 < abs(plain_number(reference) or 0) < 1
+            counts_percent = not 0 < abs(plain_number(reference) or Fraction()) < 1
             return self.values(reference, _hundredth(answer)) or (counts_percent and self.values(reference, answer))
         return self.values(reference, answer)
 
@@ -194,9 +199,10 @@ class _Comparison:
         expected, given = plain_number(reference), plain_number(answer)
         if expected is not None and given is not None:
             return abs(given - expected) <= Fraction(str(tolerance)) * abs(expected)
-        if (expected is not None and _is_prose(answer)) or (given is not None and _is_prose(reference)):
+        # The parser would multiply the letters: `0 or so` is 0, and anagrams are equal.
+        if _has_words(reference) != _has_words(answer) or _has_words(_TEXT.sub("", answer)):
             return False
-        return self.algebra(reference, answer, tolerance)
+        return not clearly_differ(reference, answer, tolerance) and self.algebra(reference, answer, tolerance)
 
 
 def _unwrapped(text: str) -> str:
@@ -231,8 +237,10 @@ def _is_product(letters: str) -> bool:
     return all(len(word) <= 2 or not re.search("[aeiou]", word) for word in re.split("[ -]", letters))
 
 
-def _is_prose(text: str) -> bool:
-    return not re.search(r"[\d\\]", _TEXT.sub(r"\1", text)) and len(text) > 3
+def _has_words(text: str) -> bool:
+    """Words in the value itself: not commands, subscripts, or the name on the left of an equation."""
+    value = re.sub(r"\\(?:begin|end|operatorname)\{\w+\}|\\[a-zA-Z]+|_\{[^{}]*\}?", " ", text.rpartition("=")[2])
+    return any(reads_as_word(run) for run in re.findall(r"(?<![a-zA-Z])[A-Z]?[a-z]+(?![a-zA-Z])", value))
 
 
 def _hundredth(text: str) -> str:

@@ -14,7 +14,8 @@ _BLANK = re.compile(r"(?:[\s~]|\\[,;: ]|\\q?quad|\\(?:phantom|hspace)\{[^{}]*\})
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 _BARE_ARGUMENT = re.compile(r"-?\d[^\s$]*?(?=[.,]? *(?:[\n$]|\\[)\]]|\Z)| [a-z]{2})|\\[a-zA-Z]+(?=\$)|[a-zA-Z](?=\$)")
 _STATEMENT = re.compile(
-    r"\b(final )?(?:answer|(?:correct|best) (?:option|choice))[* ]{0,4}(?:(?:is|would be|should be)\b[* ]{0,4}:?|[:：])[*\s]*",
+    r"\b(final )?(?:answer|(?:correct|best) (?:option|choice))[* ]{0,4}"
+    r"(?:(?:is|would be|should be)\b[* ]{0,4}:?|[:：])[*\s]*",
     re.I,
 )
 _MATH_SPAN = re.compile(
@@ -24,7 +25,7 @@ _MATH_SPAN = re.compile(
     re.DOTALL,
 )
 _NUMBER = re.compile(
-    r"(?:(?<![\w)])[-−]\$?)?(?:\d+ \d+/\d+|(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)"
+    r"(?:(?<![\w)])[-−]\$?)?(?:\d++ \d++/\d+|(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)"
     r"(?:[eE][-+]?\d+| ?(?:[x×*]|\\times) ?10\^\{?[-−]?\d+\}?|[/:]\d+)?(?: ?%| (?:million|billion|trillion)\b)?"
 )
 _FORMULA_SIGN = re.compile(r"[\\^√π]")

@@ -19,7 +19,7 @@ PARSING_TASKS = frozenset(
 _FUNCTIONS = r"a?(?:sin|cos|tan|cot|sec|csc)h?|arc(?:sin|cos|tan)|exp|log|ln|sqrt|cbrt|[Aa]bs|pi|Rational"
 # Numbers, operators, one-letter names and elementary functions: no strings, attributes or other names.
 _ALGEBRA = re.compile(
-    rf"(?:[\s+\-*/^(),]|(?:\d++\.?+\d*+|\.\d++)(?:[eE][-+]?\d++)?(?![\w.])|(?:{_FUNCTIONS}|[A-Za-z]\d*+)(?![\w.]))*+",
+    rf"(?:[\s+\-*/^!(),]|(?:\d++\.?+\d*+|\.\d++)(?:[eE][-+]?\d++)?(?![\w.])|(?:{_FUNCTIONS}|[A-Za-z]\d*+)(?![\w.]))*+",
     re.ASCII,
 )
 _UNREADABLE = "?"

@@ -47,6 +47,7 @@ _REWRITES = [
         (r"\+/-", r"\\pm "),
         (r"\^ *(?:\\circ|\{ *\\circ *\})|\\(?:text)?degree", "°"),
         (r"\\%", "%"),
+        (r"(?i)\b([ap])\. ?m\b\.?", r"\1m"),
         (r"(?<![a-zA-Z\\])(sqrt|pi|(?:arc)?(?:sin|cos|tan)|ln|log|exp)(?![a-zA-Z])(?![^{}]* \w+\})", r"\\\1"),
         (r"\\sqrt(\[\d\])?(?:  +(\d+(?:\.\d+)?)| *\(([^()]*)\)| *(\d+|[a-zA-Z]))", r"\\sqrt\1{\2\3\4}"),
         (r"\\frac *(\d) *(\d)", r"\\frac{\1}{\2}"),
@@ -63,9 +64,9 @@ _LEAD_IN = re.compile(
 )
 _SPARE_SPACE = re.compile(r"(?<!\d) | (?!\d)")
 
-_DECIMAL = r"(?:\d+\.?\d*|\.\d+)"
-_PLAIN = re.compile(rf"({_DECIMAL})(?:[eE]([-+]?\d{{1,4}}))?")
-_POWER_OF_TEN = re.compile(rf"(?:({_DECIMAL})(?:\\times|\\cdot|[*x]))?10\^\{{([-+]?\d{{1,4}})\}}")
+_DECIMAL = r"(?:\d++\.?\d*+|\.\d++)"
+_PLAIN = re.compile(rf"({_DECIMAL})(?:[eE]([-+]?\d{{1,3}}))?")
+_POWER_OF_TEN = re.compile(rf"(?:({_DECIMAL})(?:\\times|\\cdot|[*x]))?10\^\{{([-+]?\d{{1,3}})\}}")
 _FRACTION = re.compile(rf"(\d+)?\\frac\{{(-?{_DECIMAL})\}}\{{(-?{_DECIMAL})\}}|(?:(\d+) )?({_DECIMAL})/(-?{_DECIMAL})")
 _REPEATING = re.compile(r"(\d*)\.(\d*)\\(?:overline|bar)\{?(\d+)\}?")
 _SPACED_THOUSANDS = re.compile(r"\d{1,3}(?: \d{3})+")

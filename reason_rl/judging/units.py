@@ -43,6 +43,7 @@ _NAMES = {
     "w": "watt",
     "v": "volt",
     "hz": "hertz",
+    "ohm": "omega ω",
     "%": "percent pct",
     "¤": "dollar usd",
     "€": "euro",
@@ -59,8 +60,10 @@ _QUALIFIER = re.compile(
     re.I,
 )
 _POWER = r"(?: ?\^\{-?\d\})?"
-_TEXT_UNIT = re.compile(rf"(?:\\text\{{(?:[^{{}}\d]|\^\{{-?\d\}})+\}}|\\mu|\\Omega|[°%]){_POWER} ?(?:(?:/|\\cdot) ?)?")
-_BARE_UNIT = re.compile(rf"(?<=[\d}}°])( ?)((?:[^\W\d_]+\.?{_POWER}[ /]?)+)$")
+_TEXT_UNIT = re.compile(
+    rf"(?:\\text\{{(?:[^{{}}\d]|\^\{{-?\d\}})+\}}|\\mu|(?<=[ /])\\Omega|[°%]){_POWER} ?(?:(?:/|\\cdot) ?)?"
+)
+_BARE_UNIT = re.compile(rf"(?<=[\d}}°])( ?)((?:[^\W\d_]++\.?{_POWER}[ /]?){{1,5}})$")
 _CURRENCY = re.compile(r"(-?) ?([¤€£¥₹]) ?")
 _TOKEN = re.compile(r"-?\d|[^\W\d_]+|[/°%¤€£¥₹¢]")
 _UNIT_FRACTION = re.compile(rf"\\frac\{{(\\text\{{[a-zA-Z ]+\}}{_POWER})\}}\{{(\\text\{{[a-zA-Z ]+\}}{_POWER})\}}$")
@@ -97,10 +100,13 @@ def split_unit(text: str) -> tuple[str, str]:
             break
         start = piece.start()
     # A Greek letter alone is a variable, and a word after an operator is an operand.
-    if (bare or re.search(r"\\text|[°%]", value[start:])) and not value[:start].rstrip().endswith(tuple("_^+-*/=")):
+    if (bare or re.search(r"\\text|\\Omega$|[°%]", value[start:])) and not value[:start].rstrip().endswith(
+        tuple("_^+-*/=")
+    ):
         value, bare = value[:start], f"{value[start:]} {bare}"
     if _QUALIFIER.search(bare) or ("°" in bare and re.search(r"\\(?:sin|cos|tan|cot|sec|csc)", value)):
         return text, ""
+    bare = re.sub(r"(?:\\mu|μ) *(?:\\text\{)? *", " micro", bare)
     bare = re.sub(r"\bM(?=[A-Z])", "mega", bare)
     words = _TOKEN.findall(re.sub(r"\\text|\\cdot|\.", "", f"{bare} {unit}").lower())
     if words and (scale := _SCALES.get(words[0].removesuffix("s"))):
@@ -112,13 +118,20 @@ def split_unit(text: str) -> tuple[str, str]:
     return value.strip(), _spelling(words)
 
 
+def reads_as_word(letters: str) -> bool:
+    """Whether a run of letters is likelier a word than a product of variables such as `xy` or `abcd`."""
+    letters = letters.lower()
+    looks_spoken = len(letters) > 3 and re.search("[aeiou]", letters) and letters not in ascii_lowercase
+    return bool(looks_spoken or _QUALIFIER.fullmatch(letters))
+
+
 def _split_bare_unit(text: str) -> tuple[str, str]:
     """Letters outside `\\text` are variables (`2m`, `3 xy`), unless they spell a unit or a word."""
     if match := _BARE_UNIT.search(text):
         first = _TOKEN.findall(match[2])[0].lower()
         known = _SYMBOLS.get(first) or _SYMBOLS.get(first.removesuffix("s"))
         after_number = text[match.start() - 1] != "}" or plain_number(text[: match.start()]) is not None
-        is_word = match[1] and len(first) > 3 and re.search("[aeiou]", first) and first not in ascii_lowercase
+        is_word = match[1] and reads_as_word(first)
         is_unit = known and (len(first) > 1 or (match[1] and after_number and "/" in match[2]))
         if (
             is_word
@@ -154,4 +167,6 @@ def compatible(first: str, second: str) -> bool:
     if any(unit in ("", "unit", "unit2", "unit3") for unit in (first, second)):
         return True
     fewer, more = sorted((set(first.split()), set(second.split())), key=len)
-    return fewer <= more and not any(name[-1].isdigit() for name in more - fewer)
+    if fewer == {"°"}:
+        return "°" in more and more <= {"°", "c", "f"}
+    return fewer <= more and not any(name[-1].isdigit() or name in _SYMBOLS for name in more - fewer)

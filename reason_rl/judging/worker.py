@@ -31,6 +31,7 @@ def serve(connection: Connection, timeout: float, memory_mb: int) -> None:
         connection.send(None)
         # CPU time, so that a busy machine changes no verdict. SIGPROF ends the process even inside a C loop.
         signal.setitimer(signal.ITIMER_PROF, timeout)
+        outcome: tuple[float, str | None]
         try:
             outcome = judge.score(*arguments), None
         except MemoryError:

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from reason_rl.judging.estimate import clearly_differ
 from reason_rl.judging.judges import begin_judging
 from reason_rl.judging.tags import opens_think
 from reason_rl.judging.verdict import Job, Verdict
@@ -91,6 +92,17 @@ def test_order_matters_in_a_tuple_but_not_in_a_list(problem, numbers, data):
     reference, answer = (", ".join(map(str, items)) for items in (numbers, shuffled))
     assert begin_judging(problem(reference), box(answer), True).correct
     assert begin_judging(problem(f"({reference})"), box(f"({answer})"), True).correct == (numbers == shuffled)
+
+
+SURDS = st.lists(st.tuples(st.integers(-99, 99), st.integers(1, 10**6)), min_size=1, max_size=4)
+
+
+@given(SURDS, st.integers(2, 9))
+def test_the_estimate_refutes_a_wrong_sum_of_roots_and_never_a_right_one(surds, k):
+    reference = "".join(rf"{factor * k:+}\sqrt{{{radicand}}}" for factor, radicand in surds)
+    top = "".join(rf"{factor * 3:+}\sqrt{{{radicand * k * k}}}" for factor, radicand in reversed(surds))
+    assert not clearly_differ(reference, rf"\frac{{{top}}}{{3}}", 0)
+    assert clearly_differ(reference, rf"\frac{{{top}+\pi}}{{3}}", 0)
 
 
 PIECES = [*"0179xAe.,;:()[]{}^_=/-%$ &°√²½", r"\text{", r"\frac", r"\pm", r"\approx", " cm", " or ", r"\in", "\ud800"]

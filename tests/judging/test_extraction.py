@@ -107,6 +107,14 @@ FLOODS = [
 ]
 
 
+@pytest.mark.parametrize(
+    "answer", ["5 " + "a" * 900 + ")", "(A) " * 490 + "5", r"x\in " * 390 + "5", "1e9999%"], ids=len
+)
+def test_an_answer_that_strains_the_patterns_is_only_wrong(judge, answer):
+    verdict = judge("7", rf"\boxed{{{answer}}}")
+    assert (verdict.score, verdict.failure) == (0, None)
+
+
 @pytest.mark.parametrize("piece", FLOODS)
 @pytest.mark.parametrize("task", ["math", "choice", "text"])
 def test_a_flood_is_wrong_and_its_verdict_small(judge, piece, task):

@@ -80,7 +80,7 @@ def test_workers_outlast_the_signals_that_ask_training_to_save(pool, judge):
 
 def test_threads_get_their_own_verdicts(judge):
     with ThreadPoolExecutor(8) as threads:
-        verdicts = threads.map(lambda n: judge(r"\sqrt{8}", rf"\boxed{{{n % 4}\sqrt2}}"), range(32))
+        verdicts = threads.map(lambda n: judge("x + x", rf"\boxed{{{n % 4}x}}"), range(32))
         assert [verdict.correct for verdict in verdicts] == [n % 4 == 2 for n in range(32)]
 
 
