@@ -8,7 +8,6 @@ num_processes: 16
 machine_rank: 0
 main_process_port: 29500
 rdzv_backend: static
-same_network: true
 deepspeed_config:
   deepspeed_multinode_launcher: standard # one launcher a node, so no ssh between nodes and no host file
   zero_stage: 3

@@ -149,6 +149,13 @@ class _Trend:
     def then(self, key: str) -> Column:
         return self.now(key)[self._record]
 
+    def moved(self, key: str) -> Column:
+        """The change since then, in standard errors. The noise is read from second differences, which a drift lacks."""
+        values = self._run[key][self._rows]
+        bends = np.nan_to_num(np.abs(np.diff(values, 2, prepend=[np.nan, np.nan])))
+        deviation = np.cumsum(bends) / np.maximum(np.arange(len(values)) - 1, 1) / 1.95  # for normal noise
+        return (self.now(key) - self.then(key)) / (deviation * np.sqrt(2 / self._width) + 1e-9)
+
     def sign(self, name: str, seen: NDArray[np.bool_], key: str, style: str) -> _Sign:
         def message(at: int) -> str:
             return (
@@ -163,7 +170,8 @@ class _Trend:
 def _trends(run: Curves) -> Iterator[_Sign]:
     for width, until in _TREND_WIDTHS:
         trend = _Trend(run, "length", width, until)
-        worse = trend.now("accuracy") <= np.maximum(0.75 * trend.then("accuracy"), 0.02)
+        accuracy = trend.now("accuracy")
+        worse = ((accuracy < 0.75 * trend.then("accuracy")) & (trend.moved("accuracy") < -3)) | (accuracy <= 0.02)
         yield trend.sign(
             "length_collapse", (trend.now("length") < 0.35 * trend.then("length")) & worse, "length", ".0f"
         )
@@ -171,6 +179,7 @@ def _trends(run: Curves) -> Iterator[_Sign]:
         trend = _Trend(run, "length", width, until, lowest=True)
         length, before = trend.now("length"), trend.then("length")
         grown = (length > 4 * before) | ((length > 2 * before) & (length > 0.6 * trend.now("length_cap")))
+        grown &= trend.moved("length") > 4
         no_better = trend.now("accuracy") < trend.then("accuracy") + 0.05
         yield trend.sign("length_runaway", grown & no_better, "length", ".0f")
 
@@ -183,6 +192,7 @@ def _trends(run: Curves) -> Iterator[_Sign]:
 
         trend = _Trend(run, "accuracy", width, until)
         fell = trend.now("accuracy") < np.minimum(trend.then("accuracy") - 0.15, 0.7 * trend.then("accuracy"))
+        fell &= trend.moved("accuracy") < -3
         rose = trend.now("reward") > trend.then("reward") + 0.25 * np.nan_to_num(trend.then("reward_std")) + 1e-6
         yield trend.sign("reward_hacking", fell & rose, "reward", ".3g")
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from reason_rl.monitoring.curves import Column
 
-MAX_POINTS = 160
+MAX_POINTS = 100
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 400, 190, 44, 388, 10, 168
 _COLOURS = 6  # as many as report.css has
 

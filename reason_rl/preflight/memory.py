@@ -16,7 +16,7 @@ GB = 2**30
 HEADROOM = 0.1
 ENOUGH_SEQUENCES = 16
 _CUDA_AND_NCCL = 2 * GB  # contexts, kernels and communication buffers, which torch does not count
-_VLLM_WORKSPACE = 2 * GB  # its activations, sampler and CUDA graphs, inside its share
+_VLLM_WORKSPACE = 2 * GB  # its activations and CUDA graphs, inside its share
 _HEAD_TILE = 4096, 32768  # the tokens and vocabulary entries that TRL's fused head scores at once
 # DeepSpeed's defaults, in parameters: reduce_bucket_size, stage3_max_live_parameters and sub_group_size.
 _BUCKET, _LIVE, _SUB_GROUP = 5e8, 1e9, 1e9
@@ -69,6 +69,7 @@ class Estimate:
         )
         kept = model.layers * model.hidden * self.value_bytes + layer if self.checkpointing else model.layers * layer
         head = 3 * 4 * min(self.pass_tokens, _HEAD_TILE[0]) * min(model.vocabulary, _HEAD_TILE[1])
+        head += 4 * model.vocabulary * model.hidden * (not self.lora)  # it sums its gradient in float32
         return self.pass_tokens * (kept + layer // 2) + head  # half a layer more for the gradients in flight
 
     @property
@@ -137,7 +138,8 @@ class Estimate:
         """Full-length sequences that vLLM's cache holds, per GPU. None without colocated vLLM on a GPU."""
         if self.vllm_share is None or not self.capacity or not self.model.windows:
             return None
-        room = max(0, self.vllm - self._vllm_weights - _VLLM_WORKSPACE)
+        sampler = 4 * 4 * self.rows * self.tensor_parallel * self.model.vocabulary  # a few float32 copies of the logits
+        room = max(0, self.vllm - self._vllm_weights - _VLLM_WORKSPACE - sampler)
         copies = max(1, self.tensor_parallel / self.model.kv_heads)  # a head is never split, only repeated
         return room / (self._cache_bytes(self.context) * copies)
 
@@ -163,7 +165,7 @@ class Estimate:
         ]
         rows.append(["peak", *(f"{peak / unit:.1f}" for peak in self.peaks.values())])
         lines = [
-            f"Estimated memory on each of {self.hardware.describe()}:",
+            f"Estimated memory per process ({self.hardware.describe()}):",
             table([unit_name, *self.phases], rows),
             f"{self.model.trained:,} of {self.model.parameters:,} parameters are trained, "
             f"on up to {self.pass_tokens:,} tokens a pass.",
@@ -175,22 +177,22 @@ class Estimate:
     def faults(self) -> list[str]:
         """What surely won't fit."""
         faults = [
-            f"The {phase} phase needs about {_size(self.peaks[phase])} on each of {self.hardware.describe()}. "
+            f"The {phase} phase needs about {_size(self.peaks[phase])} per GPU ({self.hardware.describe()}). "
             f"{self._mend(phase)} To launch anyway, set training.check_memory: false."
             for phase in self._surely_too_large()
         ]
         if self._engine_starves:
             faults.append(
-                f"vllm_gpu_memory_utilization is {self.vllm_share}, which gives vLLM {_size(self.vllm)}: too little for "
-                f"its weights and one sequence of {self.context:,} tokens. {self._more_sequences()}"
+                f"vllm_gpu_memory_utilization is {self.vllm_share}, which gives vLLM {_size(self.vllm)}: too little "
+                f"for its weights and one sequence of {self.context:,} tokens. {self._more_sequences()}"
             )
         return faults
 
     def warnings(self) -> list[str]:
         """What may not fit, or will be slow."""
         warnings = [
-            f"The {phase} phase may run out of memory: the estimate is {_size(peak)} on each of "
-            f"{self.hardware.describe()}. {self._mend(phase)}"
+            f"The {phase} phase may run out of memory: the estimate is {_size(peak)} per GPU "
+            f"({self.hardware.describe()}). {self._mend(phase)}"
             for phase, peak in self.peaks.items()
             if not self._has_headroom(phase) and phase not in self._surely_too_large()
         ]
