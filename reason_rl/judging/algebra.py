@@ -22,7 +22,8 @@ MAX_DIGITS = 100_000  # a number beyond this is compared as written, never worke
 
 _NORMALISATION = NormalizationConfig(basic_latex=True, malformed_operators=True, boxed="none")
 _CONVERSION = ConversionConfig(lowercase_symbols=False)
-_ELLIPSIS = re.compile(r"\\[lc]?dots|\.\.")
+# The parser would skip these: an ellipsis, and a subscript, prime or transpose on a number.
+_SKIPPED = re.compile(r"\\[lc]?dots|\.\.|\d(?:[_']|\^\{?T)")
 _MIXED_NUMBER = re.compile(r"(?<![\d.])(\d+) ?(\\frac\{\d+\}\{\d+\})")
 _DECIMAL = re.compile(r"(?<![\d.])\d*\.\d+(?:[eE][-+]?\d{1,3}(?!\d))?|(?<![\d.])\d+[eE]\d{1,3}(?!\d)")
 _ANGLE = re.compile(r"(\\(?:sin|cos|tan|cot|sec|csc)(?:\^\{\d\})? ?)(?:[({] ?([\d.]+) ?° ?[)}]|([\d.]+) ?°)")
@@ -106,7 +107,7 @@ def _parsed_equal(expected: Any, given: Any, tolerance: float) -> bool:
 @lru_cache(maxsize=1024)
 def _parse(text: str, is_complex: bool) -> Any:
     """All of the text or nothing: math-verify's own `parse` falls back on a fragment."""
-    if _ELLIPSIS.search(text):
+    if _SKIPPED.search(text):
         return None
     text = _ANGLE.sub(r"\1(\\frac{\2\3 \\pi}{180})", text)
     text = _MIXED_NUMBER.sub(r"(\1+\2)", text).replace("°", "").replace("¤", "").replace("%", r"\%")
