@@ -13,8 +13,19 @@ from typing import Any, Self
 from pydantic import Field, PrivateAttr, ValidationInfo, model_validator
 
 from reason_rl.errors import UserError, first_line, suggestion
+from reason_rl.problems.problem import Problem
 from reason_rl.reward import Completion, Reward
 from reason_rl.storage import fingerprint
+
+_FROM_THE_TRAINER = (
+    "prompts",
+    "completions",
+    "completion_ids",
+    "judged_completions",
+    "trainer_state",
+    "log_metric",
+    "log_extra",
+)
 
 
 class OwnFunction(Reward):
@@ -51,6 +62,17 @@ class OwnFunction(Reward):
     def source_fingerprint(self) -> str:
         return fingerprint(self._path.read_text(encoding="utf-8", errors="replace"))
 
+    def missing_arguments(self, problem: Problem) -> list[str]:
+        """The function's required arguments that a call for this problem would not supply."""
+        offered = {*_FROM_THE_TRAINER, *reward_columns(problem), *self.options}
+        return [
+            name
+            for name, parameter in inspect.signature(self._function).parameters.items()
+            if name not in offered
+            and parameter.default is parameter.empty
+            and parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+        ]
+
     def __call__(
         self,
         prompts: Sequence[Any],
@@ -82,17 +104,17 @@ class OwnFunction(Reward):
 
     def score(self, completion: Completion) -> float:
         problem = completion.problem
-        columns: dict[str, Any] = {name: [value] for name, value in reward_columns(completion).items()}
+        columns: dict[str, Any] = {name: [value] for name, value in reward_columns(problem).items()}
         columns |= {"trainer_state": _first_step(), "log_metric": _discard, "log_extra": _discard}
         reply = [{"role": "assistant", "content": completion.text}]
-        return self([problem.messages], [reply], [list(completion.token_ids)], **columns)[0]
+        return self([problem.messages], [reply], [list(completion.token_ids)], [completion], **columns)[0]
 
 
-def reward_columns(completion: Completion) -> dict[str, Any]:
+def reward_columns(problem: Problem) -> dict[str, Any]:
     """The row that a reward function gets beside a completion."""
-    taken = ("prompt", "prompts", "completion", "completions", "completion_ids", "self")
-    source = {str(name): value for name, value in completion.problem.columns.items() if name not in taken}
-    return {**source, "answer": completion.problem.answer, "judged_completions": completion}
+    taken = ("prompt", "completion", "self", *_FROM_THE_TRAINER)
+    source = {str(name): value for name, value in problem.columns.items() if name not in taken}
+    return {**source, "answer": problem.answer}
 
 
 def _first_step() -> SimpleNamespace:

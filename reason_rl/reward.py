@@ -149,7 +149,12 @@ def _reply_text(reply: Any) -> str:
 def sketch(problem: Problem, length: int, right: bool, cap: int) -> Completion:
     """A well-formed completion that was never generated, to show what the rewards would give it."""
     finished = length < cap
-    text = perfect_completion(problem) if finished else "<think>still thinking"
+    wrong = "[]" if problem.task == "tool_call" else "-987654321"
+    text = (
+        perfect_completion(problem if right else replace(problem, answer=wrong))
+        if finished
+        else "<think>still thinking"
+    )
     score = float(right and finished)
     return Completion(problem, text, length, finished, score, range(length), probability=score)
 

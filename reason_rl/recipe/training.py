@@ -44,8 +44,8 @@ class SkipFlatProblems(Section):
 
     floor: float = Field(0.1, gt=0, le=1)
     """The least share of passes in which any problem is drawn."""
-    decay: float = Field(0.4, gt=0, le=1)
-    """Each flat group in a row multiplies the problem's share by this."""
+    memory: float = Field(0.6, ge=0, lt=1)
+    """The weight of a problem's earlier groups against its latest one."""
     looks_at: Literal["reward", "correctness"] = "reward"
     """Flat means equal total rewards, or all right or all wrong."""
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import torch
@@ -17,7 +16,6 @@ from transformers.masking_utils import sdpa_mask
 PACKED_ATTENTION = "reason_rl_packed"
 # The math kernel builds a tokens-by-tokens matrix, and cuDNN caches a graph for every new shape.
 _GPU_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]
-_lower_right = lru_cache(maxsize=64)(causal_lower_right)
 
 
 @dataclass(frozen=True)
@@ -62,7 +60,7 @@ def packed_attention(
             if q.size(2) == k.size(2):
                 output = scaled_dot_product_attention(q, k, v, is_causal=True, **settings)
             else:
-                output = scaled_dot_product_attention(q, k, v, _lower_right(q.size(2), k.size(2)), **settings)
+                output = scaled_dot_product_attention(q, k, v, causal_lower_right(q.size(2), k.size(2)), **settings)
             outputs.append(output.transpose(1, 2)[:, -segments.lengths[own] :])
     return torch.cat(outputs, dim=1), None
 

@@ -1,0 +1,152 @@
+"""The checks that every launch makes before a model loads, and that a dry run makes alone."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from reason_rl.errors import Faults, UserError
+from reason_rl.judging import JudgePool
+from reason_rl.own_reward import OwnFunction, reward_columns
+from reason_rl.preflight.hardware import Hardware
+from reason_rl.preflight.memory import Estimate, disk_faults, estimate_memory
+from reason_rl.preflight.settings import setting_faults
+from reason_rl.problems.chat import ChatFormat
+from reason_rl.problems.hub import model_folder, read_config
+from reason_rl.recipe import Recipe
+from reason_rl.terminal import say, warn
+from reason_rl.training.batching import Batching
+from reason_rl.training.plan import RunPlan, why_not_packed
+from reason_rl.training.problem_set import ProblemSet, load_problem_set
+from reason_rl.training.run_folder import RunFolder, Start
+
+
+@dataclass
+class Findings:
+    """What the checks got as far as. With no faults, they got all of it."""
+
+    faults: Faults
+    notes: list[str]
+    warnings: list[str]
+    chat: ChatFormat | None = None
+    problems: ProblemSet | None = None
+    estimate: Estimate | None = None
+    plan: RunPlan | None = None
+
+    def conclude(self) -> RunPlan:
+        for note in self.notes:
+            say(note)
+        for warning in self.warnings:
+            warn(warning)
+        self.faults.raise_any()
+        assert self.plan
+        return self.plan
+
+
+def check_launch(recipe: Recipe, hardware: Hardware, judge: JudgePool, dry_run: bool = False) -> Findings:
+    """Goes on past each fault as far as it can, so that one launch shows them all."""
+    cap = recipe.trl["max_completion_length"]
+    doubts = [f"rewards.{name}: {text}." for name, reward in recipe.rewards.items() for text in reward.warnings(cap)]
+    found = Findings(Faults(), [], doubts)
+    faults, folder, batching = found.faults, None, None
+    faults.add(*setting_faults(recipe, hardware, dry_run))
+    with faults.collecting():
+        batching = Batching.of(recipe, hardware.gpus)
+    with faults.collecting():
+        folder = _trainable_folder(recipe)
+        found.chat = ChatFormat.of_recipe(recipe)
+        _check_cap(recipe, found.chat, found.warnings)
+    with faults.collecting():
+        found.problems = load_problem_set(recipe, found.chat, judge)
+        found.notes += found.problems.describe()
+        _try_rewards(recipe, found.problems)
+    if folder and found.chat:
+        with faults.collecting():
+            longest = found.problems.longest_prompt if found.problems else recipe.data.max_prompt_length
+            found.estimate = estimate_memory(recipe, folder, hardware, longest)
+            (faults.found if recipe.training.check_memory else found.warnings).extend(found.estimate.faults())
+            found.warnings += found.estimate.warnings()
+    if folder and found.chat and found.problems and batching:
+        found.plan = _plan(recipe, hardware, folder, batching, found)
+    if found.estimate and not (found.plan and found.plan.start.finished):
+        # A dry run's disk is often not the node's.
+        (found.warnings if dry_run else faults.found).extend(disk_faults(recipe, found.estimate))
+    return found
+
+
+def _trainable_folder(recipe: Recipe) -> Path:
+    folder = model_folder(recipe.model, recipe.trl["model_revision"], weights=False)
+    if (folder / "adapter_config.json").exists():
+        raise UserError(
+            f"model_name_or_path: {recipe.model} is a LoRA adapter. Train from a merged model, as in final/."
+        )
+    is_local = Path(recipe.model).expanduser().is_dir()
+    if is_local and folder.resolve().is_relative_to(recipe.output_dir.resolve()):
+        raise UserError(f"output_dir: {recipe.output_dir} holds the model to start from. Choose a new output_dir.")
+    return folder
+
+
+def _check_cap(recipe: Recipe, chat: ChatFormat, warnings: list[str]) -> None:
+    cap = recipe.trl["max_completion_length"]
+    if cap > chat.context_length:
+        raise UserError(
+            f"{recipe.path}: max_completion_length is {cap:,}, but the model's context holds only "
+            f"{chat.context_length:,} tokens with the prompt. Lower it."
+        )
+    if recipe.trl["use_vllm"] and recipe.trl["vllm_importance_sampling_mode"] == "sequence_mask" and cap > 4096:
+        warnings.append(
+            "vllm_importance_sampling_mode is sequence_mask, which can give long completions no weight at all. "
+            "token_truncate suits long reasoning."
+        )
+
+
+def _try_rewards(recipe: Recipe, problems: ProblemSet) -> None:
+    for name, reward in recipe.rewards.items():
+        reward.start_from(problems.correct_lengths())
+        if not isinstance(reward, OwnFunction):
+            continue
+        problem = problems.training[0]
+        if missing := reward.missing_arguments(problem):
+            raise UserError(
+                f"{recipe.path}: rewards.{name} takes {', '.join(missing)}, but gets prompts, completions, "
+                f"completion_ids and the columns {', '.join(reward_columns(problem))}. Rename its arguments."
+            )
+
+
+def _plan(recipe: Recipe, hardware: Hardware, folder: Path, batching: Batching, found: Findings) -> RunPlan:
+    problems, chat, trl = found.problems, found.chat, recipe.trl
+    assert problems and chat
+    if problems.epoch_size < batching.prompts:
+        found.faults.add(
+            f"{recipe.path}: a batch takes {batching.prompts} prompts, but there are only {problems.epoch_size} "
+            "problems. Add problems, or lower per_device_train_batch_size or gradient_accumulation_steps."
+        )
+    steps, cap = batching.total_steps(recipe, problems.epoch_size), trl["max_completion_length"]
+    found.notes.append(
+        f"{batching.prompts_per_step:g} prompts x {batching.group_size} completions per step, {steps:,} steps, "
+        f"on {hardware.describe()}."
+    )
+    if reason := why_not_packed(recipe, read_config(folder), batching):
+        found.notes.append(f"The update takes TRL's own, slower path: {reason}.")
+    identity = _identity(recipe, hardware, folder, problems)
+    start = Start()
+    with found.faults.collecting():
+        start = RunFolder(recipe.output_dir).find_start(recipe, identity, steps)
+    found.notes += start.notes
+    if start.checkpoint:
+        found.notes.append(f"Resuming from {start.checkpoint}.")
+    prompt_room = max(recipe.data.max_prompt_length, problems.longest_validation_prompt)
+    context = min((trl["use_vllm"] and trl["vllm_max_model_length"]) or prompt_room + cap, chat.context_length)
+    pack_tokens = recipe.training.pack_tokens or batching.per_device * min(problems.longest_prompt + cap, context)
+    return RunPlan(problems, batching, steps, context, pack_tokens, identity, start)
+
+
+def _identity(recipe: Recipe, hardware: Hardware, folder: Path, problems: ProblemSet) -> dict[str, Any]:
+    contents = {"the training data": problems.fingerprint()}
+    if not Path(recipe.model).expanduser().is_dir():
+        contents["the model on the hub"] = folder.name  # its commit
+    for name, reward in recipe.rewards.items():
+        if isinstance(reward, OwnFunction):
+            contents[f"the code of {name}"] = reward.source_fingerprint
+    resolved = json.loads(json.dumps(recipe.resolved(), default=str))  # as it will read from a checkpoint
+    return {"recipe": resolved, "ranks": hardware.gpus, "zero_stage": hardware.zero_stage, "contents": contents}

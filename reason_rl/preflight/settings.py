@@ -1,0 +1,131 @@
+"""Faults in how a recipe's settings go together, which TRL or vLLM would find late or never."""
+
+import importlib.util
+import os
+from collections.abc import Iterator
+
+from reason_rl.errors import suggestion
+from reason_rl.preflight.hardware import Hardware
+from reason_rl.recipe import Recipe
+from reason_rl.training.plan import uses_own_decoding
+
+_UNSUPPORTED = {
+    "save_only_model": "such a checkpoint can't be resumed from. Remove it",
+    "save_on_each_node": "all nodes must share output_dir. Remove it",
+    "load_best_model_at_end": "training.keep_best keeps the best checkpoint as output_dir/best. Remove it",
+    "metric_for_best_model": "training.keep_best goes by validation accuracy. Remove it",
+    "push_to_hub": "upload the result afterwards with `hf upload NAME OUTPUT_DIR/final`. Remove it",
+    "sync_ref_model": "the moving reference is not in the checkpoints, so a resumed run would differ. Remove it",
+    "ignore_data_skip": "a resumed run always goes on with the next problems. Remove it",
+    "auto_find_batch_size": "a batch must hold whole groups. Lower per_device_train_batch_size instead",
+    "enable_jit_checkpoint": "SIGTERM already saves a checkpoint. Remove it",
+    "fsdp": "use DeepSpeed, with a config from accelerate_configs/. Remove it",
+}
+_SET_ELSEWHERE = {
+    "seed": "it would make all completions of a group the same. Use the top-level seed",
+    **dict.fromkeys(("max_tokens", "max_new_tokens"), "the rewards would not know the cap. Use max_completion_length"),
+    **dict.fromkeys(("temperature", "top_p", "top_k", "min_p"), "the loss would not know it. Use the top-level key"),
+    **dict.fromkeys(
+        ("stop", "stop_strings", "stop_token_ids", "eos_token_id"),
+        "a completion ended that way would count as cut off. Add the token to the model's generation_config.json",
+    ),
+}
+
+
+def setting_faults(recipe: Recipe, hardware: Hardware, dry_run: bool) -> list[str]:
+    faults = [*_unsupported(recipe), *_sampling(recipe), *_methods(recipe), *_names(recipe), *_engine(recipe, hardware)]
+    if not dry_run:  # a laptop need not have the node's libraries
+        faults += _missing_libraries(recipe, hardware)
+    return [f"{recipe.path}: {fault}" for fault in faults]
+
+
+def _unsupported(recipe: Recipe) -> Iterator[str]:
+    for key, reason in _UNSUPPORTED.items():
+        if recipe.trl[key]:
+            yield f"{key} is not supported: {reason}."
+    for key in recipe.trl["generation_kwargs"] or {}:
+        if key in _SET_ELSEWHERE:
+            yield f"generation_kwargs.{key} is refused: {_SET_ELSEWHERE[key]}."
+    if "revision" in (recipe.trl["model_init_kwargs"] or {}):
+        yield "model_init_kwargs.revision would not reach vLLM. Use model_revision."
+    if "lm_head" in (recipe.trl["lora_target_modules"] or ()) and recipe.trl["use_peft"]:
+        yield "lora_target_modules has lm_head, whose adapter would never be trained. Remove it."
+    if recipe.trl["bf16"] and recipe.trl["fp16"]:
+        yield "bf16 and fp16 are both true. Keep bf16."
+    if recipe.trl["max_steps"] == 0:
+        yield "max_steps is 0. Set it above 0, or remove it to go by num_train_epochs."
+    for key in ("logging_steps", "eval_steps", "save_steps"):
+        if (recipe.trl[key] or 0) > 1 and recipe.trl[key] % 1:
+            yield f"{key} is {recipe.trl[key]}. Use a whole number of steps, or a share of the run below 1."
+
+
+def _sampling(recipe: Recipe) -> Iterator[str]:
+    trl = recipe.trl
+    if trl["top_k"] == 1:
+        yield "top_k is 1, so all completions of a group would be the same. Set it to 0."
+    if trl["use_vllm"] and trl["vllm_importance_sampling_correction"]:
+        otherwise = "or set vllm_importance_sampling_correction: false."
+        if (trl["top_p"] < 1 or trl["min_p"]) and trl["top_k"] == 0:
+            yield f"top_p or min_p needs top_k with vLLM. Move them to `evaluation`, set top_k: 512, {otherwise}"
+        if trl["repetition_penalty"] != 1:
+            yield f"repetition_penalty biases vLLM's correction. Remove it and use training.stop_loops, {otherwise}"
+        if trl["loss_type"] == "vespo" and not trl["vllm_importance_sampling_mode"].startswith("token"):
+            yield f"loss_type vespo needs vllm_importance_sampling_mode: token_truncate or token_mask, {otherwise}"
+    colocated = trl["use_vllm"] and trl["vllm_mode"] == "colocate"
+    if recipe.training.stop_loops and not (colocated or uses_own_decoding(recipe)):
+        yield "training.stop_loops needs colocated vLLM, or transformers without generation_kwargs. Turn it off."
+
+
+def _methods(recipe: Recipe) -> Iterator[str]:
+    if not any(reward.weight for reward in recipe.rewards.values()):
+        yield "every reward has weight 0, so nothing would be learned. Raise one."
+    if recipe.data.task == "gym" and recipe.training.skip_flat_problems and not recipe.prep:
+        yield "training.skip_flat_problems needs a fixed set of problems. Use data.curriculum for reasoning-gym."
+    if recipe.data.curriculum and recipe.prep:
+        yield "data.curriculum makes problems afresh, so there are none to prepare. Remove it, or the prep section."
+
+
+def _names(recipe: Recipe) -> Iterator[str]:
+    from transformers import SchedulerType
+    from transformers.training_args import OptimizerNames
+
+    for key, choices in (("lr_scheduler_type", SchedulerType), ("optim", OptimizerNames)):
+        known = [choice.value for choice in choices]
+        if key in recipe.trl_given and (value := recipe.trl[key]) not in known:
+            yield f"{key} is {value!r}, which is unknown.{suggestion(str(value), known) or f' Use {known[0]}.'}"
+    trackers = ("none", "wandb", "tensorboard", "trackio", "mlflow", "swanlab", "comet_ml", "clearml", "dvclive")
+    for name in _trackers(recipe):
+        if name not in trackers:
+            yield f"report_to has {name!r}, which is unknown.{suggestion(name, trackers) or ' Use wandb.'}"
+
+
+def _trackers(recipe: Recipe) -> list[str]:
+    names = recipe.trl["report_to"] or []
+    return [str(name) for name in (names if isinstance(names, list) else [names])]
+
+
+def _engine(recipe: Recipe, hardware: Hardware) -> Iterator[str]:
+    trl = recipe.trl
+    if not trl["use_vllm"] or trl["vllm_mode"] != "colocate":
+        return
+    if hardware.gpus % (size := trl["vllm_tensor_parallel_size"]):
+        yield f"vllm_tensor_parallel_size is {size}, but must divide the {hardware.gpus} GPUs. Set it to 1."
+    if trl["vllm_enable_sleep_mode"] and hardware.gpu_gb is None:
+        yield "vllm_enable_sleep_mode needs a GPU. Set it to false, or state the GPUs with --dry-run --gpus 8."
+    if (context := trl["vllm_max_model_length"]) and context <= trl["max_completion_length"]:
+        yield f"vllm_max_model_length is {context}, no more than max_completion_length. Remove it: it is worked out."
+
+
+def _missing_libraries(recipe: Recipe, hardware: Hardware) -> Iterator[str]:
+    trl = recipe.trl
+    needed = {name: f"report_to has {name}" for name in _trackers(recipe) if name in ("wandb", "tensorboard")}
+    needed |= {"vllm": "use_vllm is true"} if trl["use_vllm"] else {}
+    needed |= {"bitsandbytes": "the model is to be quantized"} if trl["load_in_4bit"] or trl["load_in_8bit"] else {}
+    for library, reason in needed.items():
+        if importlib.util.find_spec(library) is None:
+            yield f"{reason}, but {library} is not installed. Install it, or change that setting."
+    if hardware.gpus == 1 and hardware.gpu_gb is not None and "WORLD_SIZE" not in os.environ:
+        import torch
+
+        if torch.cuda.device_count() > 1:
+            yield "several GPUs are visible to one process. Use `accelerate launch`, or set CUDA_VISIBLE_DEVICES=0."

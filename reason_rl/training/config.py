@@ -1,0 +1,101 @@
+"""Turns a recipe into TRL's config objects, for the devices that this machine has."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from trl import GRPOConfig, ModelConfig, get_peft_config, get_quantization_config
+
+from reason_rl.errors import UserError, first_line
+from reason_rl.problems.hub import model_folder, read_config
+from reason_rl.recipe import Recipe
+from reason_rl.recipe.trl_keys import trl_keys, weights_dtype
+from reason_rl.scoring.architectures import why_not_packable
+from reason_rl.scoring.attention import PACKED_ATTENTION
+from reason_rl.training.batching import Batching
+from reason_rl.training.plan import why_not_packed
+
+_CPU_ENVIRONMENT = {
+    "DS_ACCELERATOR": "cpu",
+    "TORCH_COMPILE_DISABLE": "1",
+    "VLLM_TARGET_DEVICE": "cpu",
+    "VLLM_CPU_KVCACHE_SPACE": "1",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+}
+
+
+@dataclass(frozen=True)
+class TrlSetup:
+    args: GRPOConfig
+    model_folder: Path
+    peft_config: Any
+    quantization_config: Any
+    packed_update: bool
+    packed_attention: bool  # the passes without gradients can be packed even where the update can't
+
+
+def _prepare_cpu(uses_deepspeed: bool) -> None:
+    for name, value in _CPU_ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    if uses_deepspeed:
+        import deepspeed
+
+        # Compiling its shared-memory collectives takes minutes, and gloo serves as well.
+        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+
+
+def build_setup(recipe: Recipe) -> TrlSetup:
+    """Joins the process group, so on several ranks it returns once all of them are here."""
+    ranks = int(os.environ.get("WORLD_SIZE", 1))
+    on_gpu = torch.cuda.is_available() and not recipe.trl["use_cpu"]
+    uses_deepspeed = os.environ.get("ACCELERATE_USE_DEEPSPEED") == "true" or bool(recipe.trl["deepspeed"])
+    if not on_gpu:
+        _prepare_cpu(uses_deepspeed)
+    # The recipe alone sets the batch, and a ZeRO-3 save without gathering holds no loadable weights.
+    os.environ.pop("ACCELERATE_GRADIENT_ACCUMULATION_STEPS", None)
+    os.environ["ACCELERATE_DEEPSPEED_ZERO3_SAVE_16BIT_MODEL"] = "true"
+    os.environ.setdefault("TENSORBOARD_LOGGING_DIR", str(recipe.output_dir / "tensorboard"))
+
+    folder = model_folder(recipe.model, recipe.trl["model_revision"])
+    config, batching = read_config(folder), Batching.of(recipe, ranks)
+    packed_update = why_not_packed(recipe, config, batching) is None
+    packed_attention = packed_update or (
+        recipe.training.packing
+        and not (why_not_packable(config) or recipe.trl["attn_implementation"])
+        and not (recipe.trl["use_transformers_continuous_batching"] or recipe.trl["torch_compile"])
+    )
+    given = dict(recipe.trl_given)
+    model_keys = {key: given.pop(key) for key in list(given) if trl_keys()[key].owner == "ModelConfig"}
+    fold = batching.accumulation if packed_update else 1  # the packed update gets a rank's whole step at once
+    machine = {} if on_gpu else {"bf16": False, "dataloader_pin_memory": False}
+    if not on_gpu and "WORLD_SIZE" in os.environ:
+        machine["ddp_backend"] = "gloo"  # type: ignore[assignment]
+    ours = {
+        "output_dir": str(recipe.output_dir),
+        "per_device_train_batch_size": batching.per_device * fold,
+        "gradient_accumulation_steps": batching.accumulation // fold,
+        "steps_per_generation": batching.steps_per_generation // fold,
+        "generation_batch_size": None,
+        "per_device_eval_batch_size": recipe.trl["num_generations_eval"] or batching.group_size,  # only TRL checks it
+        "reward_weights": [reward.weight for reward in recipe.rewards.values()],
+        "save_total_limit": None,  # the run folder prunes, once a new checkpoint is whole
+        "resume_from_checkpoint": None,
+        "disable_tqdm": True,
+        "model_init_kwargs": {
+            "dtype": weights_dtype(recipe.trl, on_gpu, uses_deepspeed),
+            "attn_implementation": recipe.trl["attn_implementation"],
+            **(recipe.trl["model_init_kwargs"] or {}),
+            **({"attn_implementation": PACKED_ATTENTION} if packed_attention else {}),
+        },
+    }
+    try:
+        model_config, args = ModelConfig(**model_keys), GRPOConfig(**machine | given | ours)
+    except ValueError as error:
+        raise UserError(f"{recipe.path}: TRL refuses the recipe: {first_line(error)}.") from None
+    if args.deepspeed_plugin:
+        zero = args.deepspeed_plugin.deepspeed_config.setdefault("zero_optimization", {})
+        zero["stage3_gather_16bit_weights_on_model_save"] = True
+    peft_config, quantization = get_peft_config(model_config), get_quantization_config(model_config)
+    return TrlSetup(args, folder, peft_config, quantization, packed_update, bool(packed_attention))

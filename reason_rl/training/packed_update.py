@@ -1,0 +1,90 @@
+"""Moves rows between TRL's padded batches and packs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from accelerate.utils import gather_object
+
+from reason_rl.scoring.packing import Packer, Row
+
+_PER_TOKEN = ("old_per_token_logps", "ref_per_token_logps", "sampling_per_token_logps")
+_MEANS_OVER_ROWS = ("grpo", "sapo", "dr_grpo", "luspo")  # the other losses divide by the whole batch's tokens
+
+
+@dataclass(frozen=True)
+class _TrainedRow:
+    row: Row
+    advantage: float
+    per_token: dict[str, Any]
+
+
+def unpad(input_ids: torch.Tensor, attention_mask: torch.Tensor, completion_width: int) -> dict[int, Row]:
+    """The rows that have completion tokens, by their place. Prompts are padded left and completions right."""
+    input_ids, attention_mask = input_ids.cpu(), attention_mask.cpu()
+    split = input_ids.size(1) - completion_width
+    prompt_lengths, lengths = attention_mask[:, :split].sum(1).tolist(), attention_mask[:, split:].sum(1).tolist()
+    return {
+        at: Row(tuple(input_ids[at, split - prompt : split].tolist()), input_ids[at, split : split + length].tolist())
+        for at, (prompt, length) in enumerate(zip(prompt_lengths, lengths, strict=True))
+        if length
+    }
+
+
+def pad_like(flat: torch.Tensor, completion_mask: torch.Tensor) -> torch.Tensor:
+    """Stays in the graph even when empty, so that a rank with no rows still runs backward."""
+    return flat.new_zeros(completion_mask.shape).masked_scatter(completion_mask.bool(), flat)
+
+
+def packs_of_step(
+    inputs: dict[str, Any], packer: Packer, loss_type: str, rank: int, ranks: int
+) -> Iterator[tuple[dict[str, Any], float, bool]]:
+    """Shares out all ranks' rows. Yields this rank's inputs for TRL's loss, the factor on it, and if it is the last."""
+    mask = inputs["completion_mask"] * ~inputs["skipped"][:, None]
+    rows = unpad(
+        torch.cat([inputs["prompt_ids"], inputs["completion_ids"]], dim=1),
+        torch.cat([inputs["prompt_mask"], mask], dim=1),
+        mask.size(1),
+    )
+    advantages, per_token = (
+        inputs["advantages"].tolist(),
+        {key: inputs[key].cpu() for key in _PER_TOKEN if key in inputs},
+    )
+    own = [
+        _TrainedRow(
+            row, advantages[at], {key: x[at, : len(row.completion)].float().numpy() for key, x in per_token.items()}
+        )
+        for at, row in rows.items()
+    ]
+    everyone = gather_object(own)
+    plan = packer.plan([trained.row for trained in everyone], ranks)
+    for number, packs in enumerate(plan, 1):
+        # TRL's loss gathers a value per row, so every rank needs as many. Masked rows cost no model work.
+        height = max(1, *map(len, packs))
+        batch = _padded([everyone[index] for index in packs[rank]], height, list(per_token))
+        batch = {key: tensor.to(mask.device) for key, tensor in batch.items()}
+        factor = height / len(mask) if loss_type in _MEANS_OVER_ROWS else 1.0
+        yield {**batch, "num_items_in_batch": inputs["num_items_in_batch"]}, factor, number == len(plan)
+
+
+def _padded(rows: Sequence[_TrainedRow], height: int, per_token_keys: Sequence[str]) -> dict[str, torch.Tensor]:
+    prompt_shape = height, max((len(trained.row.prompt) for trained in rows), default=1)
+    # TRL takes a width of 1 to mean one value per sequence.
+    shape = height, max(2, max((len(trained.row.completion) for trained in rows), default=0))
+    batch = {
+        **{key: torch.zeros(prompt_shape, dtype=torch.long) for key in ("prompt_ids", "prompt_mask")},
+        **{key: torch.zeros(shape, dtype=torch.long) for key in ("completion_ids", "completion_mask")},
+        **{key: torch.zeros(shape) for key in per_token_keys},
+        "advantages": torch.zeros(height),
+    }
+    for at, trained in enumerate(rows):
+        prompt, completion = trained.row.prompt, trained.row.completion
+        batch["prompt_ids"][at, -len(prompt) :] = torch.tensor(prompt)
+        batch["prompt_mask"][at, -len(prompt) :] = 1
+        batch["completion_ids"][at, : len(completion)] = torch.tensor(completion)
+        batch["completion_mask"][at, : len(completion)] = 1
+        batch["advantages"][at] = trained.advantage
+        for key, values in trained.per_token.items():
+            batch[key][at, : len(completion)] = torch.from_numpy(values)
+    return batch

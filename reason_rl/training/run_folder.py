@@ -1,0 +1,187 @@
+"""A run's folder: which checkpoint to resume from, whether that is safe, and how a new one appears whole."""
+
+import json
+import os
+import re
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from reason_rl.errors import UserError
+from reason_rl.recipe import Recipe
+from reason_rl.recipe.trl_keys import trl_keys
+from reason_rl.storage import append_jsonl, flush_to_disk, read_json, read_jsonl, remove, write_json, write_jsonl
+from reason_rl.terminal import shorten
+
+RUN_FORMAT = 1  # of run.json, run_state.json, metrics.jsonl and samples/
+STATE_FILE = "run_state.json"
+# Keys that leave the training itself as it was, or that only make the run longer.
+_HARMLESS = re.compile(
+    r"(max_steps|num_train_epochs|output_dir|resume_from_checkpoint|report_to|run_name|project|disable_tqdm|"
+    r"ddp_timeout|(save|eval|log|logging)_.*|num_generations_eval|num_completions_to_print|gradient_checkpointing|"
+    r"vllm_(gpu_memory_utilization|enable_sleep_mode|server_.*)|(evaluation|generation|judge)\..*|"
+    r"training\.(pack_tokens|save_minutes|keep_best|stall_minutes|show_completions|allow_changes|check_memory))"
+)
+
+
+@dataclass(frozen=True)
+class Start:
+    """Where a launch picks up."""
+
+    checkpoint: Path | None = None
+    step: int = 0
+    finished: bool = False
+    notes: tuple[str, ...] = ()
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.staging = path / ".saving"
+        self.metrics = path / "metrics.jsonl"
+        self.final = path / "final"
+        self.stop_file = path / "STOP"
+
+    def _numbered(self) -> list[Path]:
+        folders = (folder for folder in self.path.glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", folder.name))
+        return sorted(folders, key=step_of)
+
+    def checkpoints(self) -> list[Path]:
+        """The complete ones, oldest first."""
+        return [folder for folder in self._numbered() if _is_complete(folder)]
+
+    def find_start(self, recipe: Recipe, identity: dict[str, Any], total_steps: int) -> Start:
+        """Changes nothing. Refuses a folder or checkpoint that this launch can't carry on."""
+        if not (self.path / "run.json").is_file():
+            ours = (self.path / name for name in ("final", "metrics.jsonl", "recipe.yaml", "config.json"))
+            if found := [path for path in (*ours, *self._numbered()) if path.exists()]:
+                raise UserError(f"output_dir: {found[0]} belongs to something else. Choose a new output_dir.")
+        checkpoint = next(reversed(self.checkpoints()), None)
+        named = recipe.trl["resume_from_checkpoint"]
+        if isinstance(named, str):
+            source = Path(named).expanduser()
+            if source.resolve().parent == self.path.resolve() and checkpoint and not _is_same(source, checkpoint):
+                raise UserError(
+                    f"resume_from_checkpoint: going on from {named} would overwrite {checkpoint}. "
+                    "Set a new output_dir, or remove the key to resume from the latest."
+                )
+            if not checkpoint and not _is_complete(source):
+                raise UserError(f"resume_from_checkpoint: {named} is no complete reason-rl checkpoint. Check the path.")
+            checkpoint = checkpoint or source
+        saved = [read_state(folder) for folder in (checkpoint, self.final) if folder and (folder / STATE_FILE).exists()]
+        if not saved:
+            return Start()
+        newest = max(saved, key=lambda state: state["step"])
+        notes = _check_changes(newest["identity"], identity, recipe, self.path)
+        if (self.final / STATE_FILE).exists() and saved[-1]["step"] >= max(total_steps, newest["step"]):
+            return Start(step=saved[-1]["step"], finished=True)
+        if checkpoint is None or saved[0]["step"] < newest["step"]:
+            raise UserError(
+                f"output_dir: the run in {self.path} ended with no checkpoint to go on from. Choose a new output_dir, "
+                f"with model_name_or_path: {self.final}."
+            )
+        return Start(checkpoint, saved[0]["step"], notes=notes)
+
+    def begin(self, recipe: Recipe, start: Start) -> str:
+        """Clears away what a kill left, and records this launch. Returns the id that the run keeps for life."""
+        marker = self.path / "run.json"
+        if not marker.exists():
+            write_json(marker, {"id": uuid.uuid4().hex[:12]}, RUN_FORMAT)
+        for leftover in (self.staging, self.stop_file, *self.path.glob(".partial-*")):
+            remove(leftover)
+        for folder in set(self._numbered()) - set(self.checkpoints()):
+            folder.rename(folder.with_name(f"incomplete-{folder.name}-{uuid.uuid4().hex[:6]}"))
+        rows = list(read_jsonl(self.metrics))
+        stand = [row for row in rows if start.checkpoint and row["step"] <= start.step]
+        if len(stand) < len(rows):
+            append_jsonl(self.path / "metrics-superseded.jsonl", rows[len(stand) :])
+            write_jsonl(self.metrics, stand)
+        for sample in self.path.glob("samples/step-*.json"):
+            if step_of(sample) > start.step:
+                remove(sample)
+        recipe.save(self.path / "recipe.yaml")
+        return str(read_json(marker, RUN_FORMAT)["id"])
+
+    def publish(self, name: str, state: dict[str, Any]) -> None:
+        """Moves a folder out of staging in one step, once all of it is on the disk."""
+        write_json(self.staging / name / STATE_FILE, state, RUN_FORMAT)
+        flush_to_disk(self.staging / name)
+        if name == self.final.name and self.final.exists():
+            earlier = read_state(self.final)["step"]
+            self.final.rename(self.path / f"final-step-{earlier}")
+        (self.staging / name).rename(self.path / name)
+        remove(self.staging)
+
+    def prune(self, limit: int | None, best_step: int | None) -> None:
+        """Keeps the newest `limit` checkpoints and the best one, which the link `best` names."""
+        best = self.path / f"checkpoint-{best_step}"
+        if best.is_dir():
+            link = self.path / f".partial-{os.getpid()}-best"
+            link.symlink_to(best.name)
+            link.replace(self.path / "best")
+        for folder in self.checkpoints()[:-limit] if limit and limit > 0 else []:
+            if folder != best:
+                folder.rename(self.staging)  # so that a half-deleted one never looks like a checkpoint
+                remove(self.staging)
+
+
+def step_of(path: Path) -> int:
+    return int(path.stem.rpartition("-")[2])
+
+
+def read_state(folder: Path) -> dict[str, Any]:
+    return read_json(folder / STATE_FILE, RUN_FORMAT)
+
+
+def _is_same(one: Path, other: Path) -> bool:
+    return one.resolve() == other.resolve()
+
+
+def _is_complete(folder: Path) -> bool:
+    try:
+        for name in (STATE_FILE, "trainer_state.json"):
+            json.loads((folder / name).read_bytes())
+    except (OSError, ValueError):
+        return False
+    return True
+
+
+def _differences(old: Any, new: Any, key: str = "") -> Iterator[tuple[str, Any, Any]]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        # A section's key that only one release knows is no change; a reward, task or TRL key coming or going is.
+        open_ended = key in ("", "rewards.", "data.source.") or key.endswith(("kwargs.", "config.", "options."))
+        for name in old | new:
+            if open_ended or (name in old and name in new):
+                yield from _differences(old.get(name), new.get(name), f"{key}{name}.")
+    elif old != new:
+        yield key[:-1], old, new
+
+
+def _check_changes(old: dict[str, Any], new: dict[str, Any], recipe: Recipe, folder: Path) -> tuple[str, ...]:
+    if (old["ranks"], old["zero_stage"]) != (new["ranks"], new["zero_stage"]) and (
+        old["zero_stage"] or new["zero_stage"]
+    ):
+        raise UserError(
+            f"{folder} was trained with a GPU count of {old['ranks']} and ZeRO stage {old['zero_stage']}, and this "
+            f"launch has {new['ranks']} and stage {new['zero_stage']}. DeepSpeed can't split its checkpoint anew: "
+            "launch as before, or start a new output_dir with that checkpoint as model_name_or_path."
+        )
+    defaults = {name: key.default for name, key in trl_keys().items()}
+    changes = {
+        f"{key} was {shorten(repr(before), 60)} and is now {shorten(repr(after), 60)}": bool(_HARMLESS.fullmatch(key))
+        for key, before, after in _differences(defaults | old["recipe"], defaults | new["recipe"])
+    }
+    if old["ranks"] != new["ranks"]:
+        changes[f"the GPU count was {old['ranks']} and is now {new['ranks']}"] = False
+    changes |= {
+        f"{what} changed": False for what, was in old["contents"].items() if new["contents"].get(what, was) != was
+    }
+    serious = [change for change, harmless in changes.items() if not harmless]
+    if serious and not recipe.training.allow_changes:
+        raise UserError(
+            f"{folder} holds a run with other settings: {'; '.join(serious)}. Choose a new output_dir, undo the "
+            "change, or pass --training.allow_changes true to carry on with it."
+        )
+    return tuple(f"Since the last checkpoint, {change}." for change in changes)

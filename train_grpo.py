@@ -1,0 +1,101 @@
+"""Trains a reasoning model with GRPO from one recipe. Running the same command again resumes.
+
+accelerate launch --config_file accelerate_configs/zero3.yaml train_grpo.py --config recipes/X.yaml
+python train_grpo.py --config recipes/X.yaml --dry-run --gpus 8
+"""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from reason_rl.errors import exit_on_user_error
+from reason_rl.judging import JudgePool
+from reason_rl.preflight.dry_run import show_dry_run
+from reason_rl.preflight.hardware import detect_hardware
+from reason_rl.preflight.launch import check_launch
+from reason_rl.recipe import Recipe, load_recipe, recipe_parser
+from reason_rl.storage import folder_lock
+from reason_rl.terminal import say
+from reason_rl.training.plan import RunPlan
+from reason_rl.training.run_folder import RunFolder
+from reason_rl.training.summary import before_and_after
+from rewards import REWARDS
+
+STOPPED_EARLY = 128 + signal.SIGTERM
+
+
+def parse_arguments(argv: Sequence[str] | None) -> tuple[argparse.Namespace, list[str]]:
+    parser = recipe_parser(__doc__)
+    parser.add_argument("--dry-run", "--dry_run", action="store_true", help="check and show the run; load no weights")
+    parser.add_argument("--gpus", type=int, help="with --dry-run: the GPU count to plan for")
+    parser.add_argument("--gpu-gb", "--gpu_gb", type=float, help="with --dry-run: each GPU's memory (default 80)")
+    parser.add_argument(
+        "--accelerate-config", type=Path, help="with --dry-run: the config to plan for (default ZeRO-3)"
+    )
+    options, overrides = parser.parse_known_args(argv)
+    if not options.dry_run and (options.gpus or options.gpu_gb or options.accelerate_config):
+        parser.error(
+            "--gpus, --gpu-gb and --accelerate-config go with --dry-run; `accelerate launch` sets a real run's"
+        )
+    return options, overrides
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    options, overrides = parse_arguments(argv)
+    is_first_rank = int(os.environ.get("RANK", 0)) == 0
+    with exit_on_user_error(), ExitStack() as held:
+        recipe = load_recipe(options.config, overrides, REWARDS)
+        judge = held.enter_context(JudgePool(**recipe.judge.model_dump()))
+        if options.dry_run:
+            if is_first_rank:
+                hardware = detect_hardware(options.gpus, options.gpu_gb, options.accelerate_config, dry_run=True)
+                show_dry_run(recipe, check_launch(recipe, hardware, judge, dry_run=True))
+            return
+
+        plan, folder = None, RunFolder(recipe.output_dir)
+        if is_first_rank:
+            held.enter_context(folder_lock(folder.path))
+            plan = check_launch(recipe, detect_hardware(), judge).conclude()
+            if plan.start.finished:
+                say(f"This run already finished, at step {plan.start.step}. Raise max_steps to go on.")
+            else:
+                run_id = folder.begin(recipe, plan.start)
+                for name, value in {"RUN_ID": run_id, "RESUME": "allow", "DIR": str(folder.path)}.items():
+                    os.environ.setdefault(f"WANDB_{name}", value)
+        if not train(recipe, plan, judge):
+            sys.exit(STOPPED_EARLY)
+        if is_first_rank:
+            say(before_and_after(folder))
+
+
+def train(recipe: Recipe, plan: RunPlan | None, judge: JudgePool) -> bool:
+    """Whether the run reached its end. `plan` is the first rank's, and None on the others."""
+    # These load torch, which a recipe's faults should not have to wait for.
+    from accelerate.utils import broadcast_object_list
+
+    from reason_rl.training.config import build_setup
+    from reason_rl.training.export import save_final
+    from reason_rl.training.trainer import ReasoningTrainer
+
+    setup = build_setup(recipe)
+    plan = broadcast_object_list([plan])[0]
+    assert plan is not None
+    if plan.start.finished:
+        return True
+    judge.start()
+    trainer = ReasoningTrainer(recipe, plan, setup, judge)
+    try:
+        trainer.run()
+        if not trainer.steward.stopped_early:
+            save_final(trainer)
+    finally:
+        trainer.close()
+    return not trainer.steward.stopped_early
+
+
+if __name__ == "__main__":
+    main()
