@@ -32,6 +32,7 @@ class KnownBenchmark:
     judge: Task = "math"
     samples: int = 1
     tolerance: float | None = None
+    whole_numbers_exact: bool = False  # the tolerance is for decimals only
     note: str = ""
     aliases: tuple[str, ...] = ()
 
@@ -56,7 +57,14 @@ BENCHMARKS = {
         aliases=("minervamath",),
     ),
     "theoremqa": KnownBenchmark(
-        "TIGER-Lab/TheoremQA", "test", "Question", "Answer", samples=2, tolerance=0.04, note=_RULE_BASED
+        "TIGER-Lab/TheoremQA",
+        "test",
+        "Question",
+        "Answer",
+        samples=2,
+        tolerance=0.04,
+        whole_numbers_exact=True,
+        note=_RULE_BASED,
     ),
     "gpqa_diamond": KnownBenchmark(
         "Idavidrein/gpqa", "train", "Question", "Correct Answer", subset="gpqa_diamond", judge="choice", samples=4
@@ -144,6 +152,10 @@ def load_benchmark(entry: Benchmark, data: Data, seed: int) -> HeldOut:
         )
     if is_gpqa:
         problems = [replace(problem, id=_id_before_shuffling(problem, settings)) for problem in problems]
+    if known and known.whole_numbers_exact and entry.tolerance is None:
+        for problem in problems:
+            if re.fullmatch(r"[][\d\s,+-]+", problem.answer) and "float" not in str(problem.columns.get("Answer_type")):
+                problem.judge_options.pop("tolerance", None)
     stated = entry.samples or (int(in_name.group(1)) if in_name else None)
     samples = stated or (known.samples if known else 1)
     return HeldOut(name, _with_unique_ids(problems), samples, bool(stated), _note(known, problems), set_aside)

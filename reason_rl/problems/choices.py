@@ -39,7 +39,12 @@ def _options(row: Row, column: Column | None) -> list[str]:
     value: Any = parsed(cell(row, column)) if column else None
     if isinstance(value, dict):  # ARC's {"text": [...], "label": [...]}, or {"A": ..., "B": ...}
         value = value.get("text") or [value[label] for label in sorted(value) if value[label] is not None]
-    return [cell_text(option) for option in value] if isinstance(value, list) else []
+    options = [cell_text(option) for option in value] if isinstance(value, list) else []
+    # Options may bring their own letters. `A. thaliana` has none, unless the next one starts with B.
+    matches = [_OPTION_LINE.fullmatch(option) for option in options]
+    if "".join(match[1] for match in matches if match) == LETTERS[: len(options)]:
+        return [match[2] for match in matches if match]
+    return options
 
 
 def _options_in(statement: str) -> list[str]:
@@ -74,11 +79,11 @@ class ChoiceReader:
         if len(options) > len(LETTERS):
             raise UnusableRow("too_many_options", f"{len(options)} options, but only {len(LETTERS)} letters")
         listed = _options_in(statement)
-        if options and len(listed) != len(options):
-            options = _options_in("\n".join(options)) or options  # each may bring its own letter
+        if options and listed != options:
             lines = "\n".join(f"{letter}. {option}" for letter, option in zip(LETTERS, options, strict=False))
             messages[-1] = {**messages[-1], "content": f"{statement}\n\n{lines}"}
-        options = listed if len(listed) == len(options) else options or listed
+        else:
+            options = listed
         letter = self._letter(row, options)
         return Question(messages, letter, with_cell(row, self.answer, letter), {"choices": options})
 

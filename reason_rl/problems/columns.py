@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -56,7 +57,7 @@ class Sample:
             for row in self.rows:
                 column: Column = ()
                 for part in parts:
-                    inner = cell(row, column)
+                    inner = parsed(cell(row, column))
                     keys = (
                         [key for key in inner if plain_name(key) == plain_name(part)] if isinstance(inner, dict) else []
                     )
@@ -133,7 +134,11 @@ def with_cell(row: Row, column: Column, value: Any) -> Row:
     """A copy of the row with one cell changed, or the row itself where that changes nothing."""
     if cell(row, column) == value:
         return row
-    return {**row, column[0]: with_cell(parsed(row[column[0]]), column[1:], value) if column[1:] else value}
+    if column[1:]:
+        outer = row[column[0]]
+        value = with_cell(parsed(outer), column[1:], value)
+        value = json.dumps(value) if isinstance(outer, str) else value
+    return {**row, column[0]: value}
 
 
 def cell_text(value: Any) -> str:
@@ -163,11 +168,14 @@ def read_answer(row: Row, column: Column) -> str:
         raise UnusableRow("no_answer", f"{'.'.join(column)} is empty")
     if isinstance(value, str) and _LOST_BACKSLASH.search(value) and not re.search(r"\\boxed|####", value):
         raise UnusableRow("lost_backslash", f"{shorten(repr(value), 80)} lost a backslash: JSON needs each one twice")
-    return _whole_characters(answer)
+    return _plain_characters(answer)
 
 
-def read_messages(row: Row, column: Column) -> list[Message]:
-    """A question or a chat as messages that end where the model is to reply."""
+def read_messages(row: Row, column: Column, verbatim: bool = False) -> list[Message]:
+    """A question or a chat as messages that end where the model is to reply.
+
+    `verbatim` keeps odd characters, for a reference that quotes the question.
+    """
     value = cell(row, column)
     chat = parsed(value)
     if isinstance(chat, list) and chat and all(isinstance(turn, dict) for turn in chat):
@@ -176,6 +184,8 @@ def read_messages(row: Row, column: Column) -> list[Message]:
         raise UnusableRow("bad_question", f"{'.'.join(column)} is neither text nor a list of chat messages")
     else:
         messages = [{"role": "user", "content": _whole_characters(cell_text(value))}]
+    if not verbatim:
+        messages = [{**message, "content": _plain_characters(message["content"])} for message in messages]
     while messages and messages[-1]["role"] == "assistant":  # a recorded reply would give the answer away
         messages.pop()
     if not any(message["role"] == "user" and message["content"] for message in messages):
@@ -197,6 +207,13 @@ def read_turn(turn: dict[str, Any]) -> Message:
     if turn.get("tool_calls"):
         raise UnusableRow("bad_question", "a message has `tool_calls`: write them in its text, in <tool_call> tags")
     return {"role": role, "content": _whole_characters(cell_text(content))}
+
+
+def _plain_characters(text: str) -> str:
+    """One spelling for what looks the same, so that a file saved another way gives the same problems."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", _whole_characters(text)).replace("\xa0", " ")
+    return text.replace("\r\n", "\n").replace("\0", "").strip()
 
 
 def _whole_characters(text: str) -> str:

@@ -2,11 +2,24 @@
 
 from collections import deque
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from statistics import mean
 from typing import Any
 
 from reason_rl.errors import UserError
 from reason_rl.recipe.data import Curriculum, GymTask
+from reason_rl.terminal import warn
+
+
+def typed_config(name: str, config: Mapping[str, Any]) -> dict[str, Any]:
+    """YAML and JSON have no tuples, which some tasks insist on."""
+    from reasoning_gym.factory import DATASETS
+
+    defaults = DATASETS[name][1]()
+    return {
+        setting: tuple(value) if isinstance(value, list) and isinstance(getattr(defaults, setting), tuple) else value
+        for setting, value in config.items()
+    }
 
 
 def _library_curriculum(name: str, task: GymTask, key: str) -> Any:
@@ -29,14 +42,14 @@ def _settings_ruled_by(curriculum: Any) -> set[str]:
     return {getattr(item, kind) for item in curriculum.attributes.values() for kind in kinds if hasattr(item, kind)}
 
 
-def _ruled_settings(curriculum: Any, config: Any) -> dict[str, Any]:
+def _level_settings(curriculum: Any) -> dict[str, Any]:
+    config = curriculum.generate_configuration()
     return {setting: getattr(config, setting) for setting in sorted(_settings_ruled_by(curriculum))}
 
 
 def starting_config(name: str, task: GymTask, key: str) -> dict[str, Any]:
     """A task's settings at its starting level."""
-    curriculum = _library_curriculum(name, task, key)
-    return task.config | _ruled_settings(curriculum, curriculum.generate_configuration())
+    return task.config | _level_settings(_library_curriculum(name, task, key))
 
 
 class Levels:
@@ -46,27 +59,24 @@ class Levels:
         from reasoning_gym.coaching.curriculum_config import CurriculumAttributeConfig, CurriculumExperimentConfig
         from reasoning_gym.coaching.experiment import CurriculumExperiment
 
-        self._tasks, self._rule = tasks, rule
+        self._rule = rule
         self._records: dict[str, deque[float]] = {name: deque(maxlen=rule.last_k) for name in tasks}
-        self._moved: set[str] = set()
+        self.configs: dict[str, dict[str, Any]] = {}
         curricula = {}
         for name, task in tasks.items():
             start = _library_curriculum(name, task, f"data.source.{name}")
+            self.configs[name] = task.config | _level_settings(start)
             curricula[name] = CurriculumAttributeConfig({item: start.get_attr_level(item) for item in start.attributes})
         self._experiment = CurriculumExperiment("training", CurriculumExperimentConfig(curricula), size=1, seed=1)
 
     def level(self, name: str) -> int:
         return int(self._experiment.curricula[name].get_max_level())
 
-    def config(self, name: str) -> dict[str, Any]:
-        current = self._experiment.composite.datasets[name].config
-        return self._tasks[name].config | _ruled_settings(self._experiment.curricula[name], current)
-
     def end_step(self, step: int, scores: Iterable[tuple[str, float]]) -> dict[str, int]:
         """Records each completion's task and score, and returns the moves asked for: 1 or -1 by task."""
         for name, score in scores:
             self._records[name].append(float(score))
-        moves = {name: move for name in self._tasks if (move := self._move(step, self._records[name]))}
+        moves = {name: move for name, record in self._records.items() if (move := self._move(step, record))}
         for name, move in moves.items():
             self._records[name].clear()
             self._update_difficulty(name, move)
@@ -81,20 +91,36 @@ class Levels:
         return (average > self._rule.success_threshold) - (average < self._rule.failure_threshold)
 
     def _update_difficulty(self, name: str, move: int) -> None:
-        before = self.level(name)
-        try:
+        """Some levels in the library have settings that their own task refuses, which must not end a run."""
+        curriculum, before = self._experiment.curricula[name], self.level(name)
+        with suppress(AssertionError, AttributeError, ValueError):  # raised after the level has moved
             self._experiment.update_difficulty(name, "increment" if move > 0 else "decrement")
-        except (AssertionError, ValueError, TypeError):
-            self._experiment.curricula[name].set_global_level(before)
+        # The library moves only the upper ends of ranges. Where that empties a range, take the level's whole settings.
+        for settings in (curriculum.get_global_level(), _level_settings(curriculum)):
+            if _generates(name, self.configs[name] | settings):
+                self.configs[name] = self.configs[name] | settings
+                return
+        warn(f"reasoning-gym can't generate {name} at level {self.level(name)}, so it stays at level {before}.")
+        curriculum.set_global_level(before)
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            name: {"level": self.level(name), "config": self.config(name), "scores": list(self._records[name])}
-            for name in self._tasks
+            name: {"level": self.level(name), "config": self.configs[name], "scores": list(record)}
+            for name, record in self._records.items()
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         for name, saved in state.items():
             self._experiment.curricula[name].set_global_level(saved["level"])
-            self._experiment.composite.update_dataset_config(name, saved["config"])
+            self.configs[name] = saved["config"]
             self._records[name] = deque(saved["scores"], maxlen=self._rule.last_k)
+
+
+def _generates(name: str, config: Mapping[str, Any]) -> bool:
+    from reasoning_gym import create_dataset
+
+    try:
+        create_dataset(name, **typed_config(name, config), seed=1, size=1)[0]
+    except Exception:  # tasks check their settings with asserts, or trip over them
+        return False
+    return True

@@ -21,7 +21,7 @@ PlacedRows = Iterator[tuple[str, Row]]  # each row after its place, as in "train
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet")
 _CHUNK = 1 << 20
 _LINES_ABOVE_HEADER = 30
-_BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff\x1a\0]+|(?:#|//)[^\n]*)*")
+_BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff\x1a\0]+|(?:#|//|```)[^\n]*)*")
 
 
 class SpelledFloat(float):
@@ -178,8 +178,10 @@ def _json_values(file: TextIO, place: str) -> Iterator[tuple[int, Any]]:
             mend = "Mend or remove that line."
             if "escape" in error.msg:
                 mend = "Write each backslash twice, as in \\\\sqrt."
-            elif cut_off:
+            elif error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated"):
                 mend = "The file may be cut off: copy it again, or mend its end."
+            elif text[: error.pos + 1].rstrip("}] \n").endswith(","):
+                mend = "Remove the comma before the closing bracket."
             raise UserError(
                 f"{place} line {line} is not valid JSON ({error.msg.removesuffix(' at')}). {mend}"
             ) from None
@@ -200,15 +202,23 @@ def _find_header(file: TextIO, usual_columns: Collection[str]) -> tuple[int, str
     return found
 
 
+def _table_line(text: str) -> str:
+    text = text.rstrip("\x1a\0").lstrip("\ufeff")
+    # Blanks after a closing quote are harmless, but a strict reader refuses them.
+    if text.endswith((" \n", " ")) and (len(bare := text.rstrip(" \n")) - len(bare.rstrip('"'))) % 2:
+        return bare + "\n"
+    return text
+
+
 def _records(file: TextIO, above: int, delimiter: str, quoted: bool) -> Any:
     file.seek(0)
-    lines = (text.rstrip("\x1a\0").lstrip("\ufeff") for text in islice(file, above, None))
-    # Blanks after a closing quote are harmless, but a strict reader refuses them.
-    lines = (
-        text.rstrip(" \n") + "\n" if text.endswith(" \n") and text.rstrip().endswith('"') else text for text in lines
+    return csv.reader(
+        map(_table_line, islice(file, above, None)),
+        delimiter=delimiter,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        skipinitialspace=True,
+        strict=True,
     )
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    return csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)
 
 
 def _follows_quoting_rules(file: TextIO, above: int) -> bool:
@@ -240,7 +250,8 @@ def _table_rows(file: TextIO, place: str, usual_columns: Collection[str]) -> Pla
                     f"{place} line {line} has {len(cells)} cells, but the header has {width}. "
                     f"Put double quotes around each cell that holds {delimiter!r}."
                 )
-            if any(cells) and cells != header:  # files joined with cat repeat their header
+            # Files joined with cat repeat their header, and one pasted from a chat ends in a fence.
+            if any(cells) and cells not in (header, ["```"]):
                 cells += [""] * (width - len(cells))
                 yield f"{place} line {line}", {name: cell for name, cell in zip(header, cells, strict=False) if name}
             line = above + records.line_num + 1

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from reason_rl.errors import Faults, UserError, first_line, suggestion
-from reason_rl.problems.curriculum import Levels, starting_config
+from reason_rl.problems.curriculum import Levels, starting_config, typed_config
 from reason_rl.problems.files import Row
 from reason_rl.problems.problem import Problem
 from reason_rl.problems.prompts import Question, build_problem
@@ -28,22 +28,11 @@ def gym_system_prompt() -> str:
     return str(SYSTEM_PROMPTS["DeepSeekZero"])
 
 
-def _typed_config(name: str, config: Mapping[str, Any]) -> dict[str, Any]:
-    """YAML and JSON have no tuples, which some tasks insist on."""
-    from reasoning_gym.factory import DATASETS
-
-    defaults = DATASETS[name][1]()
-    return {
-        setting: tuple(value) if isinstance(value, list) and isinstance(getattr(defaults, setting), tuple) else value
-        for setting, value in config.items()
-    }
-
-
 @lru_cache(maxsize=256)
 def _dataset(name: str, config_text: str, seed: int, size: int) -> Any:
     from reasoning_gym import create_dataset
 
-    return create_dataset(name, **_typed_config(name, json.loads(config_text)), seed=seed, size=size)
+    return create_dataset(name, **typed_config(name, json.loads(config_text)), seed=seed, size=size)
 
 
 def _checked_configs(tasks: Mapping[str, GymTask], key: str, has_curriculum: bool) -> Configs:
@@ -69,6 +58,8 @@ def _checked_configs(tasks: Mapping[str, GymTask], key: str, has_curriculum: boo
             try:
                 _dataset(name, json.dumps(configs[name]), TRAINING_SEED, 1)[0]
             except Exception as error:  # tasks check their settings with asserts, or trip over them
+                if configs[name] != task.config:
+                    listing = f" That is at level {task.level}: try another `level`, or no curriculum."
                 raise UserError(f"{place}.config is refused by {name}: {first_line(error)}.{listing}") from None
     faults.raise_any()
     return configs
@@ -85,7 +76,7 @@ class _Mix:
         self._data = data
         self._config_texts = {name: json.dumps(config) for name, config in configs.items()}
         specs = [
-            DatasetSpec(name, task.weight, _typed_config(name, json.loads(self._config_texts[name])))
+            DatasetSpec(name, task.weight, typed_config(name, json.loads(self._config_texts[name])))
             for name, task in data.source.items()
         ]
         self._composite = CompositeDataset(CompositeConfig(size, seed, specs), DatasetVersionManager())
@@ -110,7 +101,7 @@ class _Mix:
 def _question(row: Row, entry: dict[str, Any]) -> Question:
     name = row["gym_task"]
     messages = [{"role": "system", "content": gym_system_prompt()}, {"role": "user", "content": row["question"]}]
-    options = {"dataset": name, "config": _typed_config(name, json.loads(row["gym_config"])), "entry": entry}
+    options = {"dataset": name, "config": typed_config(name, json.loads(row["gym_config"])), "entry": entry}
     return Question(messages, row["answer"], row, options)
 
 
@@ -154,9 +145,8 @@ class GymStream:
     def _current_mix(self, first_of_epoch: int) -> _Mix:
         if not self._levels:
             return _Mix(self._data, self._configs, TRAINING_SEED, self.epoch_size)
-        configs = {name: self._levels.config(name) for name in self._configs}
         # Some tasks can't go past their size, so each epoch moves the seed on instead of the index.
-        return _Mix(self._data, configs, TRAINING_SEED + first_of_epoch, self.epoch_size)
+        return _Mix(self._data, self._levels.configs, TRAINING_SEED + first_of_epoch, self.epoch_size)
 
     def end_step(self, step: int, scored: Sequence[tuple[Problem, float]]) -> None:
         """Takes each completion's problem and score. Steps count from 1."""

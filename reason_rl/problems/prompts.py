@@ -8,10 +8,12 @@ from reason_rl.problems.files import Row
 from reason_rl.problems.problem import Message, Problem, problem_id
 from reason_rl.recipe.data import Data
 
-# A request, as in "put the final answer within \boxed{}". A box to fill in, as in "$3 + \boxed{} = 5$", is none.
+# A request, as in "put the final answer within \boxed{}". A box to fill in ("$3 + \boxed{} = 5$") is none, and
+# neither is the boxed result of an earlier part of the problem.
 _ASKS_FOR_BOX = re.compile(
     r"\b(?:answers?|results?|solution|letter|put|place|write|enclose|wrap)\b[^.?\n]{0,80}?"
     r"(?:\b(?:in|within|inside|into|using|with|as|format|form)\b[^.?\n=+]{0,40}?|:\s?\W{0,3})\\boxed"
+    r"(?:(?!\s?\{)|\s?\{[\W_]{0,8}\}|\{[^}\n]{0,20}(?:answer|result|letter|dots))"
     r"|\buse\W{1,5}boxed[^.?\n]{0,60}answer|答案[^。\n]{0,20}\\boxed",
     re.IGNORECASE,
 )

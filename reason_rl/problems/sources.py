@@ -34,10 +34,8 @@ def source_rows(source: Source, key: str, usual_split: str, usual_columns: Colle
         yield from _dataset_rows(_hub_dataset(name, source.subset, key), source, key, usual_split)
     else:
         beside = [str(other) for other in path.parent.iterdir()] if path.parent.is_dir() else []
-        raise UserError(
-            f"{key}.source: there is no file or folder {name} (looked from {Path.cwd()}).{suggestion(str(path), beside)}"
-            " A Hub data set is written as owner/name."
-        )
+        hint = suggestion(str(path), beside) or " Check the path. A Hub data set is written as owner/name."
+        raise UserError(f"{key}.source: there is no file or folder {name} (looked from {Path.cwd()}).{hint}")
 
 
 def is_hub_name(name: str) -> bool:

@@ -41,6 +41,7 @@ of all the calls to make, each with its "name" and "arguments". If no function f
 <think>The user wants the time in Oslo, which get_time gives.</think>
 <tool_call>[{{"name": "get_time", "arguments": {{"city": "Oslo"}}}}]</tool_call>"""
 
+_DATE = re.compile(r"(?:The current time is|Today is) [^\n.]{1,60}\.")
 _TOOLRL_HISTORY = "**Dialogue Records History**"
 _TOOLRL_TOOL = re.compile(r"^\d+\. Name: (.*)\nDescription: ((?s:.*?))\nParameters: (.*)$", re.MULTILINE)
 _TOOLRL_TURN = re.compile(r"<(user|tool_call|response|obs)>(.*?)</\1>", re.DOTALL)
@@ -96,6 +97,7 @@ class ToolReader:
     def __init__(self, sample: Sample) -> None:
         self.is_dialogue, self.is_trace = _is_dialogue(sample), _is_toolrl_trace(sample)
         self.tools = sample.find("tools")
+        self.is_benchmark = sample.key != "data"
         self.question: Column = ("input",)
         self.answer: Column = ("output",)
         if not self.is_dialogue and not self.is_trace:
@@ -104,7 +106,7 @@ class ToolReader:
     def __call__(self, row: Row) -> Question:
         if self.is_dialogue:
             return _dialogue_question(row)
-        messages, reference = read_messages(row, self.question), cell(row, self.answer)
+        messages, reference = read_messages(row, self.question, verbatim=True), cell(row, self.answer)
         if reference != [] and not cell_text(reference):
             raise UnusableRow("no_answer", f"{'.'.join(self.answer)} is empty")
         calls = json_calls(reference)
@@ -115,14 +117,20 @@ class ToolReader:
             messages.insert(0, {"role": "system", "content": cell_text(row.get("instruction"))})
         system = messages[0]["content"] if messages[0]["role"] == "system" else ""
         if messages[-1]["content"].startswith(_TOOLRL_HISTORY):
-            return _question(_toolrl_tools(system), _toolrl_turns(messages[-1]["content"]), calls, row)
-        if self.tools and "<tools>" not in system:
+            tools, messages = _toolrl_tools(system), _toolrl_turns(messages[-1]["content"])
+        elif self.tools and "<tools>" not in system:
             tools = _tool_list(parsed(cell(row, self.tools)))
-            return _question(tools, messages, calls, with_cell(row, self.tools, json.dumps(tools, ensure_ascii=False)))
-        listed = between(system, "tools")
-        return Question(
-            messages, calls_text(calls), row, system_appendix=f"<tools>\n{listed}\n</tools>" if listed else ""
-        )
+            row = with_cell(row, self.tools, json.dumps(tools, ensure_ascii=False))
+        elif len(messages) == 1 and isinstance(parsed(cell(row, self.question)), str):
+            raise UnusableRow("bad_tools", "the row has no `tools` column and no system message that lists them")
+        else:
+            listed = between(system, "tools")
+            block = f"<tools>\n{listed}\n</tools>" if listed else ""
+            return Question(messages, calls_text(calls), row, system_appendix=block)
+        unknown = {call["name"] for call in calls} - {tool["name"] for tool in tools}
+        if unknown and not self.is_benchmark:
+            raise UnusableRow("unknown_tool", f"{min(unknown)} is not on offer")
+        return _question(tools, messages, calls, row)
 
 
 def _tool_list(value: Any) -> list[Tool]:
@@ -134,9 +142,6 @@ def _tool_list(value: Any) -> list[Tool]:
 
 
 def _question(tools: Sequence[Tool], messages: list[Message], calls: Sequence[Call], row: Row) -> Question:
-    offered = {tool["name"] for tool in tools}
-    if unknown := [call["name"] for call in calls if call["name"] not in offered]:
-        raise UnusableRow("unknown_tool", f"{unknown[0]} is not on offer")
     turns = [message for message in messages if message["role"] != "system"]
     if not any(turn["role"] == "user" for turn in turns):
         raise UnusableRow("no_question", "no user turn comes before the call")
@@ -163,10 +168,8 @@ def _dialogue_question(row: Row) -> Question:
         else turn
         for turn in turns[:-1]
     ]
-    # Some dialogues state the date, which their calls depend on.
-    dates = re.findall(
-        r"(?:The current time is|Today is) [^\n]{1,60}?\.(?=\s|$)", system[: start.start() if start else 0]
-    )
+    # Our system message replaces the dialogue's, but the calls may depend on a date that it states.
+    dates = _DATE.findall(system.partition("{")[0])
     messages = [{"role": "system", "content": date} for date in dates] + messages
     return _question(tools, messages, python_calls(turns[-1]["content"], names), row)
 
