@@ -9,11 +9,11 @@ from typing import Any
 from reason_rl.errors import UserError
 from reason_rl.evaluation.samples import Completion, reference_notes
 from reason_rl.generation import SampleStore
+from reason_rl.generation.model import Model
 from reason_rl.judging import Verdict
 from reason_rl.problems.benchmarks import HeldOut, load_benchmarks, validation_sets
 from reason_rl.problems.files import Row
 from reason_rl.problems.loading import iter_problems, split_validation
-from reason_rl.problems.model import Model
 from reason_rl.problems.problem import Problem
 from reason_rl.recipe import Recipe
 from reason_rl.storage import fingerprint
