@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from reason_rl.errors import UserError, exit_on_user_error
+from reason_rl.errors import UserError, exit_on_user_error, suggestion
 from reason_rl.evaluation.comparison import changes_text, pair_evaluations, write_changes
 from reason_rl.evaluation.folder import finished_summary, write_evaluation
 from reason_rl.evaluation.plan import plan_evaluation
@@ -35,6 +35,9 @@ def main(argv: Sequence[str] | None = None) -> None:
             score(words[1:])
         elif words[:1] == ["compare"]:
             compare(words[1:])
+        elif words and not words[0].startswith("-"):
+            hint = suggestion(words[0], ["score", "compare"])
+            raise UserError(f"{words[0]} is not a command.{hint} Start with --config RECIPE, score or compare.")
         else:
             evaluate(words)
 

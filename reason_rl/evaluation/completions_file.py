@@ -76,12 +76,13 @@ class _Layout:
 
     def completions(self, row: Row, origin: str, number: int) -> list[Completion]:
         """A row holds one completion, or a list of them."""
-        set_aside = None
+        set_aside = cell_text(row.get("set_aside")) or None
         try:
             answer = read_answer(row, self.columns["answer"])
         except UnusableRow as fault:
-            # Code benchmarks and some reasoning-gym tasks have no reference to begin with.
-            answer, set_aside = "", None if row.get("judge") in (READ_VERDICTS, "gym") else fault.detail
+            answer = ""
+            if row.get("judge") not in (READ_VERDICTS, "gym"):  # these may have no reference to begin with
+                set_aside = set_aside or fault.detail
         problem = self.problem(row, answer, origin, number)
         value = self.get(row, "completion")
         if value is None or (not isinstance(value, str) and not cell_text(value) and value != [""]):

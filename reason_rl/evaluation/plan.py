@@ -14,6 +14,7 @@ from reason_rl.judging import Verdict
 from reason_rl.problems.benchmarks import HeldOut, load_benchmarks, validation_sets
 from reason_rl.problems.files import Row
 from reason_rl.problems.loading import iter_problems, split_validation
+from reason_rl.problems.prepared import read_prepared
 from reason_rl.problems.problem import Problem
 from reason_rl.recipe import Recipe
 from reason_rl.storage import fingerprint
@@ -89,9 +90,12 @@ def _held_out_sets(recipe: Recipe, seed: int) -> list[HeldOut]:
         )
     if isinstance(data.validation, list) or isinstance(data.source, dict):
         return validation_sets(recipe, seed)
-    problems = [item for item in iter_problems(data) if isinstance(item, Problem)]
-    held_out = {problem.id: problem for problem in split_validation(problems, data.validation)[1]}
-    return [HeldOut("validation", list(held_out.values()))]
+    if recipe.prep:  # it splits after filtering, so a split of the raw source would hold training problems
+        held_out = read_prepared(recipe).held_out
+    else:
+        problems = [item for item in iter_problems(data) if isinstance(item, Problem)]
+        _, held_out = split_validation(problems, data.validation)
+    return [HeldOut("validation", list({problem.id: problem for problem in held_out}.values()))]
 
 
 def _described(benchmark: HeldOut) -> dict[str, Any]:

@@ -124,7 +124,7 @@ def reference_notes(problems: Iterable[Problem]) -> list[str]:
     faults = [f"{problem.origin}: {fault}" for problem in problems if (fault := reference_fault(problem))]
     if not faults:
         return []
-    return [f"{len(faults):,} problems count, but the judge can't use their reference. The first is {faults[0]}."]
+    return [f"The judge can't use {len(faults):,} of the references, whose problems still count. See {faults[0]}."]
 
 
 def _identity(row: Mapping[str, Any]) -> str:

@@ -1,0 +1,109 @@
+import json
+from random import Random
+
+import pytest
+
+from reason_rl.evaluation.folder import read_evaluation
+from reason_rl.evaluation.plot import budget_curve
+from tests.evaluation.commands import compare, refusal, score_file, score_rows
+from tests.support import write_lines
+
+
+@pytest.fixture(autouse=True)
+def small_plots(request, monkeypatch):
+    """Drawing takes longer than all the rest, so one test does it."""
+    if "plot" not in request.node.name:
+        monkeypatch.setattr("evaluate_model.plot_budgets", lambda comparison, path: None)
+
+
+def rows_of(right_counts, tokens=100, benchmark="set", samples=4, system="Be brief."):
+    return [
+        {
+            "benchmark": benchmark,
+            "prompt": [{"role": "system", "content": system}, {"role": "user", "content": f"{benchmark} {problem}?"}],
+            "answer": problem,
+            "completion": rf"\boxed{{{problem if sample < right else -1}}}",
+            "tokens": tokens and tokens + problem + sample,
+        }
+        for problem, right in enumerate(right_counts)
+        for sample in range(samples)
+    ]
+
+
+def compared(tmp_path, before, after, *flags):
+    score_rows(before, tmp_path / "a")
+    score_rows(after, tmp_path / "b", *flags)
+    return compare(tmp_path / "a", tmp_path / "b")
+
+
+def test_a_gain_and_shorter_answers_are_found_by_pairing(tmp_path, capsys):
+    # The problems differ far more than the models do, so only a paired interval excludes 0.
+    before, after = rows_of([0, 0, 3, 3] * 3 + [3]), rows_of([1, 1, 4, 4] * 2 + [4, 0, 3, 4, 2], tokens=99)
+    Random(0).shuffle(after)
+    figures = compared(tmp_path, before, after)["benchmarks"]["set"]
+    accuracy, length = figures["accuracy"], figures["length"]
+    assert (accuracy["a"], accuracy["b"], accuracy["change"]) == pytest.approx((21 / 52, 33 / 52, 12 / 52))
+    assert accuracy["significant"] and length["significant"]
+    assert length["change"] == -1
+    assert [(flip["question"], flip["a"], flip["b"]) for flip in figures["flipped"]] == [
+        ("set 8?", 0, 1),
+        ("set 12?", 0.75, 0.5),
+    ]
+    printed = capsys.readouterr()
+    assert "a significant gain (+23.1 points" in printed.out
+    assert "significantly shorter" in printed.out
+    assert not printed.err
+    assert compare(tmp_path / "b", tmp_path / "a")["average"]["accuracy"]["change"] == pytest.approx(-12 / 52)
+    assert "a significant loss" in capsys.readouterr().out
+
+
+def test_noise_is_no_change(tmp_path, capsys):
+    changes = compared(tmp_path, rows_of([1, 2, 3, 2] * 5), rows_of([2, 1, 2, 3] * 4 + [2, 2, 3, 3]))
+    assert changes["average"]["accuracy"]["change"] > 0
+    assert not changes["average"]["accuracy"]["significant"]
+    assert capsys.readouterr().out.count("no change beyond noise") == 2
+
+
+def test_each_benchmark_weighs_the_same_in_the_average(tmp_path):
+    before = rows_of([0] * 10, benchmark="small") + rows_of([2] * 40, benchmark="large")
+    after = rows_of([4] * 10, benchmark="small") + rows_of([2] * 40, benchmark="large")
+    assert compared(tmp_path, before, after)["average"]["accuracy"]["change"] == 0.5
+
+
+def test_other_settings_prompts_and_problems_are_paired_with_a_warning(tmp_path, capsys):
+    after = rows_of([4] * 3, tokens=None, system="Think hard.")
+    for row in after:
+        del row["benchmark"]
+    changes = compared(tmp_path, rows_of([4] * 5), after, "--answer_format", "free")
+    assert (changes["average"]["problems"], changes["length_unit"]) == (3, "characters")
+    assert changes["average"]["length"]["change"] == 0
+    warnings = capsys.readouterr().err
+    for warning in ("answer_format: unset, then 'free'", "2 of A's 5 problems", "compared in characters"):
+        assert warning in warnings
+
+
+def test_evaluations_that_cannot_be_compared_are_refused(tmp_path, capsys):
+    first, second = tmp_path / "a", tmp_path / "b"
+    assert "no problem in common" in refusal(capsys, compared, tmp_path, rows_of([1]), rows_of([1], benchmark="other"))
+    assert "holds no finished evaluation" in refusal(capsys, compare, first, tmp_path / "absent")
+    samples = second / "samples.jsonl"
+    samples.write_text("".join(samples.read_text().splitlines(keepends=True)[:3]))
+    assert "has 3 completions, but summary.json counts 4" in refusal(capsys, compare, first, second)
+    write_lines(samples, [{"correct": True}])
+    assert "did not write" in refusal(capsys, compare, first, second)
+    (second / "summary.json").write_text(json.dumps({"format_version": 99}))
+    assert "Upgrade reason-rl" in refusal(capsys, compare, first, second)
+
+
+def test_the_budget_curve_counts_right_answers_that_fit(tmp_path):
+    score_file(write_lines(tmp_path / "in.jsonl", rows_of([2, 1], samples=2)), tmp_path / "a")
+    problems = list(read_evaluation(tmp_path / "a")[1].benchmarks["set"].values())
+    assert budget_curve(problems, "tokens") == ([0, 100, 101], [0, 0.25, 0.75])
+
+
+def test_the_plot_and_the_table_keep_odd_names_as_text(tmp_path, capsys):
+    name = "$\\frac{$\x1b[2J"
+    compared(tmp_path, rows_of([0], benchmark=name), rows_of([4], benchmark=name))
+    (plot,) = (tmp_path / "b").glob("*/accuracy_by_budget.png")
+    assert plot.read_bytes().startswith(b"\x89PNG")
+    assert "\x1b" not in capsys.readouterr().out
