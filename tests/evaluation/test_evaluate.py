@@ -46,10 +46,11 @@ def test_without_benchmarks_the_problems_are_those_that_training_holds_out(recip
     assert plan(recipe(), "--evaluation.seed", 9).wanted == [(problem, 3) for problem in held_out]
 
 
-def test_with_prepared_data_no_training_problem_is_evaluated(recipe, tmp_path):
+@pytest.mark.slow
+def test_with_prepared_data_no_training_problem_is_evaluated(recipe, tiny_model, tmp_path):
     rows = [{"problem": f"What is {n} + 1?" + " See https://example.com" * (n % 2), "answer": n + 1} for n in range(40)]
     data = {"source": write_lines(tmp_path / "raw.jsonl", rows), "validation": 10}
-    config = recipe(data=data, prep={"output_dir": tmp_path / "prepared", "drop": ["url"], "samples": 0})
+    config = recipe(tiny_model, data=data, prep={"output_dir": tmp_path / "prepared", "drop": ["url"], "samples": 0})
     data_prep.main(["--config", str(config)])
     trained_on = {problem.statement for problem in read_prepared(load_recipe(config, [], rewards.REWARDS)).problems}
     evaluated = {problem.statement for problem, _ in plan(config).wanted}
