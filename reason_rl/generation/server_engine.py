@@ -73,40 +73,39 @@ class ServerEngine:
         self._tasks.add(self._loop.create_task(self._complete(request)))
 
     async def _complete(self, request: Request) -> Reply:
+        body = {
+            "model": self._served_name,
+            "prompt": request.prompt_ids,
+            "max_tokens": request.max_tokens,
+            "seed": request.seed,
+            # Each is stated, or the server takes it from the model's generation_config.json.
+            "temperature": self._sampling["temperature"],
+            "top_p": self._sampling["top_p"],
+            "top_k": self._sampling["top_k"] or -1,
+            "min_p": self._sampling.get("min_p") or 0.0,
+            "repetition_penalty": 1.0,
+            "stop_token_ids": self._chat.stop_ids,
+            "skip_special_tokens": False,
+            "return_token_ids": True,
+        }
         try:
-            response = await self._client.completions.create(
-                model=self._served_name,
-                prompt=request.prompt_ids,
-                max_tokens=request.max_tokens,
-                seed=request.seed,
-                temperature=self._sampling["temperature"],
-                top_p=self._sampling["top_p"],
-                extra_body={
-                    # Each is stated, or the server takes it from the model's generation_config.json.
-                    "top_k": self._sampling["top_k"] or -1,
-                    "min_p": self._sampling.get("min_p") or 0.0,
-                    "repetition_penalty": 1.0,
-                    "stop_token_ids": self._chat.stop_ids,
-                    "skip_special_tokens": False,
-                    "return_token_ids": True,
-                },
-            )
-            return self._read(request, response)
+            # The client's typed method for this route is deprecated, and knows few of these fields.
+            return self._read(request, await self._client.post("/completions", body=body, cast_to=object))
         except openai.OpenAIError as error:
             return Reply(request.id, error=first_line(error))
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             return Reply(request.id, error=f"the reply is not a completion ({first_line(error)})")
 
     def _read(self, request: Request, response: Any) -> Reply:
-        choice = response.choices[0]
-        if choice.finish_reason not in ("stop", "length"):
-            return Reply(request.id, error=f"the server ended it with {choice.finish_reason!r}")
-        finished = choice.finish_reason == "stop"
-        ids = getattr(choice, "token_ids", None) or self._chat.encode([choice.text])[0]
+        choice = response["choices"][0]
+        if choice["finish_reason"] not in ("stop", "length"):
+            return Reply(request.id, error=f"the server ended it with {choice['finish_reason']!r}")
+        finished = choice["finish_reason"] == "stop"
+        ids = choice.get("token_ids") or self._chat.encode([choice["text"]])[0]
         reply = reply_from_ids(request.id, ids, self._chat)
         length = reply.length
-        if not getattr(choice, "token_ids", None) and response.usage:
-            length = max(0, response.usage.completion_tokens - finished)
+        if not choice.get("token_ids") and response.get("usage"):
+            length = max(0, response["usage"]["completion_tokens"] - finished)
         if not finished and length < request.max_tokens - 1:
             return Reply(request.id, error=f"the server cut it off at {length} of {request.max_tokens} tokens")
         return Reply(request.id, reply.text, length, finished or reply.finished)

@@ -1,7 +1,8 @@
 """Finds training problems that repeat a held-out one, however its LaTeX is spelled.
 
 Any shared run of words would flag a quarter of past AIME problems for their stock phrases. So a statement must repeat
-most of a held-out problem's text and most of its numbers, and a short problem must match whole.
+most of a held-out problem's text and most of its numbers, and a short problem must be the whole statement
+or a whole paragraph of it.
 """
 
 import re
@@ -21,11 +22,11 @@ from reason_rl.recipe import Recipe
 _GRAM = 4
 _SHORT = 16  # words; below this, one changed sign makes another problem
 _STOCK = 5  # a run of words in more held-out problems than this is an instruction or a stock phrase
-_NUMBER_SHARE = 0.8
 _TEMPLATED_TASKS = ("gym", "tool_call")  # their problems differ from each other in a few characters
 
 _ASKS_FOR_A_BOX = re.compile(r"\\boxed\{\s*\}")
 _LABEL = re.compile(r"^\W{0,4}(?:problem|question|exercise)\W{0,2}\d{0,4}[.:*]+")
+_BLANK_LINE = re.compile(r"\n\r?\n")
 _MARKUP = re.compile(r"\\(?:begin|end)\{[a-z*]{1,20}\}|\\(?!(?:sin|cos|tan|cot|log|ln|gcd|max|min)(?![a-z]))[a-z]+")
 _THOUSANDS = re.compile(r"(?:,|\{,\}|,\\!|\\,)(?=\d{3}(?!\d))")
 _WORD = re.compile(r"[a-z]+|\d+|[\u3400-\u9fff]|[^\W\d_a-z\u3400-\u9fff]{2,}")
@@ -119,8 +120,11 @@ class HeldOutIndex:
             return verbatim
         text = _question_text(statement)
         words = _words(text)
-        if words in self._whole and (whole := self._whole[words].get(_signs(text))):
-            return whole
+        paragraphs = [_LABEL.sub("", part) for part in _BLANK_LINE.split(text)]
+        parts = [(part, _words(part)) for part in paragraphs] if len(paragraphs) > 1 else []
+        for part, part_words in [(text, words), *parts]:
+            if part_words in self._whole and (whole := self._whole[part_words].get(_signs(part))):
+                return whole
         shared = defaultdict(list)
         for gram in self._places.keys() & _grams(words):
             for number, start in self._places[gram]:
@@ -131,7 +135,9 @@ class HeldOutIndex:
             if len(starts) * _GRAM < self._overlap * entry.words:
                 continue
             overlap = _covered(starts) / entry.words
-            same_numbers = len(entry.numbers & _numbers(words)) >= _NUMBER_SHARE * len(entry.numbers)
+            # A number that is merely gone may be spelled out. Where most gave way to others, it is a new problem.
+            numbers = _numbers(words)
+            same_numbers = numbers <= entry.numbers or len(numbers & entry.numbers) > len(entry.numbers) / 2
             if overlap >= self._overlap and same_numbers and (best is None or overlap > best.overlap):
                 best = Match(entry.benchmark, entry.problem, overlap)
         return best

@@ -1,0 +1,91 @@
+"""One recipe from a raw file to a trained model, through each real back end."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, nullcontext
+
+import pytest
+
+from reason_rl.problems.prepared import read_prepared
+from tests.generation.replay import recipe_for
+from tests.support import CPU_ENVIRONMENT, SMALL_MODEL, free_port, needs_vllm, read_lines, run_python, write_lines
+
+pytestmark = pytest.mark.slow
+
+
+@contextmanager
+def vllm_server(model, log):
+    port = free_port()
+    options = f"--host 127.0.0.1 --port {port} --dtype float32 --enforce-eager --max-model-len 256 --max-num-seqs 16"
+    command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", model, *options.split()]
+    with log.open("w") as output:
+        server = subprocess.Popen(
+            command, env=os.environ | CPU_ENVIRONMENT, stdout=output, stderr=output, start_new_session=True
+        )
+    try:
+        deadline = time.monotonic() + 400
+        while "startup complete" not in log.read_text():
+            assert server.poll() is None and time.monotonic() < deadline, log.read_text()[-4000:]
+            time.sleep(0.5)
+        socket.create_connection(("127.0.0.1", port)).close()
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
+
+
+def small_recipe(folder, model, **keys):
+    rows = [{"problem": f"What is {a} + {b}?", "answer": a + b} for a, b in ((1, 1), (47, 38), (583, 769), (96, 87))]
+    source = write_lines(folder / "raw.jsonl", [*rows, rows[0], {"problem": "See www.example.com", "answer": 1}])
+    return recipe_for(
+        folder,
+        model,
+        output_dir=str(folder / "run"),
+        max_completion_length=16,
+        num_generations=2,
+        per_device_train_batch_size=2,
+        max_steps=1,
+        save_strategy="no",
+        data={"source": str(source), "answer_format": "free"},
+        prep={"output_dir": str(folder / "prepared"), "drop": "url", "samples": 3},
+        **keys,
+    )
+
+
+def stored_samples(folder):
+    return [sample for log in folder.glob("prepared/samples/*/samples-*.jsonl") for sample in read_lines(log)]
+
+
+@pytest.mark.parametrize(
+    "back_end", ["transformers", pytest.param("vllm", marks=needs_vllm), pytest.param("server", marks=needs_vllm)]
+)
+def test_a_raw_file_is_prepared_and_trained_on(tmp_path, back_end):
+    with vllm_server(SMALL_MODEL, tmp_path / "server.log") if back_end == "server" else nullcontext() as url:
+        recipe = small_recipe(tmp_path, SMALL_MODEL, use_vllm=back_end == "vllm", generation={"server_url": url})
+        run_python("data_prep.py", "--config", recipe.path)
+    samples = stored_samples(tmp_path)
+    assert len(samples) == 12
+    assert len({sample["text"] for sample in samples}) > 6
+    assert all(sample["finished"] == (sample["length"] < 16) and "<|" not in sample["text"] for sample in samples)
+    assert len(read_prepared(recipe).problems) + len(read_lines(tmp_path / "prepared/dropped.jsonl")) == 6
+    run_python("train_grpo.py", "--config", recipe.path)
+    assert read_lines(tmp_path / "run/metrics.jsonl")[0]["step"] == 1
+    assert (tmp_path / "run/final/config.json").is_file()
+
+
+@needs_vllm
+@pytest.mark.parametrize(("tensor_parallel", "logs"), [(1, 2), (2, 1)])
+def test_two_launched_processes_share_the_problems(tmp_path, tiny_model, tensor_parallel, logs):
+    recipe = small_recipe(tmp_path, tiny_model, use_vllm=True, vllm_tensor_parallel_size=tensor_parallel)
+    launch = "-m accelerate.commands.launch --config_file accelerate_configs/zero3_cpu.yaml"
+    printed = run_python(
+        *launch.split(), "--main_process_port", free_port(), "data_prep.py", "--config", recipe.path
+    ).stdout
+    assert len(list(tmp_path.glob("prepared/samples/*/samples-*.jsonl"))) == logs
+    assert len(stored_samples(tmp_path)) == 12
+    assert "Kept 4 problems" in printed
+    assert [measured.samples for measured in read_prepared(recipe).measured.values()] == [3] * 4
