@@ -15,17 +15,12 @@ from typing import Any
 from reason_rl.errors import UserError, exit_on_user_error, suggestion
 from reason_rl.evaluation.comparison import changes_text, pair_evaluations, write_changes
 from reason_rl.evaluation.folder import finished_summary, write_evaluation
-from reason_rl.evaluation.plan import plan_evaluation
 from reason_rl.evaluation.plot import plot_budgets
 from reason_rl.evaluation.rescoring import ScoreOptions, score_settings, scored_rows
 from reason_rl.evaluation.summary import doubts, summary_table
-from reason_rl.generation import draw_samples
-from reason_rl.generation.launch import Launch
 from reason_rl.judging import JudgePool
-from reason_rl.recipe import load_recipe, recipe_parser
 from reason_rl.storage import fingerprint, folder_lock
 from reason_rl.terminal import say, warn
-from rewards import REWARDS
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -43,6 +38,13 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def evaluate(words: list[str]) -> None:
+    # Here and not above, because loading these takes longer than `score` needs for a small file.
+    from reason_rl.evaluation.plan import plan_evaluation
+    from reason_rl.generation import draw_samples
+    from reason_rl.generation.launch import Launch
+    from reason_rl.recipe import load_recipe, recipe_parser
+    from rewards import REWARDS
+
     parser = recipe_parser(__doc__)
     parser.epilog = "Any recipe key can be overridden: --evaluation.benchmarks aime24 math500 --evaluation.seed 1"
     parser.add_argument("--model", help="a Hub name, a model's folder, a checkpoint or an adapter (the recipe's model)")

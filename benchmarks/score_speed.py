@@ -2,8 +2,9 @@
 
     python -m benchmarks.score_speed DATA_FOLDER
 
-Our time is the command's, from starting Python to the written summary. TRL's is its call alone, without imports or
-files, on the input that it reads best: references between dollar signs and, on GSM8K, a box around the last line.
+Our time is the command's, from starting Python to the written summary. TRL's is given for its whole process and
+for its call alone, without imports. It gets the input that it reads best: references between dollar signs and, on
+GSM8K, a box around the last line.
 """
 
 import argparse
@@ -49,10 +50,12 @@ def main() -> None:
         ("MATH", math, math, "marked", 8),
         ("GSM8K", gsm8k, [*map(with_last_line_boxed, gsm8k)], "free", 4),
     ]:
-        (ours, accuracy), (theirs, _) = score(samples, form, per_problem), measure(trl, for_trl, form)
-        labels = fmean(sample.label for sample in samples)
-        rows.append([name, f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.1f}x", f"{accuracy:.2%}", f"{labels:.2%}"])
-    say(table(["completions", "score (s)", "TRL (s)", "speed-up", "our accuracy", "the labels'"], rows))
+        ours, accuracy = score(samples, form, per_problem)
+        start = time.perf_counter()
+        call, _ = measure(trl, for_trl, form)
+        theirs = (f"{seconds:.2f} ({seconds / ours:.1f}x)" for seconds in (time.perf_counter() - start, call))
+        rows.append([name, f"{ours:.2f}", *theirs, f"{accuracy:.2%}", f"{fmean(each.label for each in samples):.2%}"])
+    say(table(["completions", "score (s)", "TRL's process (s)", "TRL's call (s)", "our accuracy", "the labels'"], rows))
     say(f"load average over the last minute: {os.getloadavg()[0]:.1f}")
 
 

@@ -16,7 +16,7 @@ from reason_rl.storage import write_json
 from reason_rl.terminal import shorten, table
 
 FORMAT = 1
-FLIPS_SHOWN = 5
+FLIPS_SHOWN = 3  # in each direction
 # These say what was measured. Every other setting says how, and should agree.
 _SUBJECT = ("model", "file")
 

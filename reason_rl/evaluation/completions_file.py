@@ -1,5 +1,6 @@
 """Reads a file of completions: the user's own rows, or the `samples.jsonl` of an evaluation."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -10,14 +11,12 @@ from reason_rl.errors import Faults, UserError, suggestion
 from reason_rl.evaluation.samples import READ_VERDICTS, Completion
 from reason_rl.judging import Verdict
 from reason_rl.judging.tags import opens_think
-from reason_rl.problems.columns import Column, Sample, UnusableRow, cell, cell_text, parsed, read_answer, read_messages
+from reason_rl.problems.columns import Column, UnusableRow, cell, cell_text, parsed, read_answer, read_messages
 from reason_rl.problems.files import Row, file_rows, plain_name
-from reason_rl.problems.gym import read_gym_row
-from reason_rl.problems.loading import SAMPLE_ROWS
 from reason_rl.problems.problem import Problem, problem_id
-from reason_rl.recipe.data import Source
 from reason_rl.terminal import shorten
 
+OPENING_ROWS = 64  # the columns are told from these
 # The first name that the file has is taken.
 _USUAL = {
     "answer": ("answer", "ground_truth", "reward_model.ground_truth"),
@@ -28,6 +27,8 @@ _USUAL = {
     "tokens": ("tokens", "completion_tokens", "completion_ids"),
     "finished": ("finished", "finish_reason"),
 }
+# As pandas and spreadsheets write a whole number: 1200, 1200.0, 1,200 or 1.2E+03. But 1.000 could be 1 or 1000.
+_COUNT = re.compile(r"\d{1,9}(?:\.00?)?|\d{1,3}(?:[,\s]\d{3}){1,2}|\d\.\d{1,9}[eE]\+?0?\d")
 _ENDINGS = {"true": True, "1": True, "yes": True, "stop": True, "eos": True, "tool_calls": True}
 _ENDINGS |= {"false": False, "0": False, "no": False, "length": False, "max_tokens": False, "abort": False}
 
@@ -36,11 +37,10 @@ def read_completions(path: Path, named: dict[str, str | None], notes: list[str])
     """One item a completion, in the file's order. `named` holds the columns that the user chose."""
     usual = {plain_name(name) for name in chain(*_USUAL.values(), filter(None, named.values()))}
     rows = file_rows(path, usual)
-    opening = list(islice(rows, SAMPLE_ROWS))
+    opening = list(islice(rows, OPENING_ROWS))
     if not opening:
         raise UserError(f"{path} has no rows. It needs one for each completion, with `answer` and `completion`.")
-    sample = Sample([row for _, row in opening], Source.model_validate({"source": str(path)}), str(path), "")
-    layout = _Layout(_find_columns(sample, named))
+    layout = _Layout(_find_columns(path, [row for _, row in opening], named))
     unprompted = 0
     for number, (origin, row) in enumerate(chain(opening, rows), 1):
         completions = layout.completions(row, origin, number)
@@ -53,16 +53,21 @@ def read_completions(path: Path, named: dict[str, str | None], notes: list[str])
         )
 
 
-def _find_columns(sample: Sample, named: dict[str, str | None]) -> dict[str, Column]:
+def _find_columns(path: Path, rows: Sequence[Row], named: dict[str, str | None]) -> dict[str, Column]:
+    outer: list[Column] = list(dict.fromkeys((name,) for row in rows for name in row))
+    inner = [(name, key) for name, value in rows[0].items() if isinstance(parsed(value), dict) for key in parsed(value)]
+    present = {plain_name(".".join(column)): column for column in reversed(outer + inner)}
+    names = [name for (name,) in outer]
     columns, faults = {}, Faults()
-    listing = f"Its columns are: {shorten(', '.join(sample.names), 600)}."
     for role, usual in _USUAL.items():
         chosen = named.get(role)
-        if column := next(filter(None, map(sample.find, [chosen] if chosen else usual)), None):
-            columns[role] = column
+        if found := [present[name] for name in ([plain_name(chosen)] if chosen else usual) if name in present]:
+            columns[role] = found[0]
         elif chosen or role in ("answer", "completion"):
-            hint = suggestion(chosen or role, sample.names)
-            faults.add(f"{sample.place} has no column {chosen or role}.{hint} {listing} Set --{role}_column.")
+            faults.add(
+                f"{path} has no column {chosen or role}.{suggestion(chosen or role, names)} "
+                f"Its columns are: {shorten(', '.join(names), 600)}. Set --{role}_column."
+            )
     faults.raise_any()
     return columns
 
@@ -122,6 +127,8 @@ class _Layout:
             return Problem(identifier, messages, answer, "math", statement, origin=origin)
         task, columns = cell_text(row.get("judge")) or "math", {}
         if task == "gym":
+            from reason_rl.problems.gym import read_gym_row
+
             try:
                 columns, options = options, read_gym_row(options).judge_options
             except (KeyError, TypeError, ValueError):
@@ -152,10 +159,11 @@ def _one_each(values: Any, count: int, place: str) -> Sequence[Any]:
 def _token_count(value: Any, origin: str) -> int | None:
     if isinstance(value := parsed(value), list):
         return len(value)
-    text = cell_text(value).removesuffix(".0")  # pandas makes a column with gaps a float
-    if text and not (text.isdecimal() and len(text) < 10):
-        raise UserError(f"{origin}: the token count is {shorten(text, 40)}, but must be a whole number such as 1200.")
-    return int(text) if text else None
+    if not (text := cell_text(value)):
+        return None
+    if _COUNT.fullmatch(text) and (count := float(re.sub(r"[,\s]", "", text))).is_integer():
+        return int(count)
+    raise UserError(f"{origin}: the token count is {shorten(text, 40)}, but must be a whole number such as 1200.")
 
 
 def _finished(value: Any, origin: str) -> bool | None:

@@ -99,11 +99,15 @@ def _held_out_sets(recipe: Recipe, seed: int) -> list[HeldOut]:
 
 
 def _described(benchmark: HeldOut) -> dict[str, Any]:
-    first = benchmark.problems[0]
-    return {
-        "problems": len(benchmark.problems),
-        "problems_hash": fingerprint([problem.id for problem in benchmark.problems]),
+    problems = benchmark.problems
+    described: dict[str, Any] = {
+        "problems": len(problems),
+        "problems_hash": fingerprint([problem.id for problem in problems]),
         "samples": benchmark.samples,
-        "judge": first.task,
-        **{key: first.judge_options[key] for key in _JUDGE_SETTINGS if key in first.judge_options},
+        "judge": problems[0].task,
     }
+    for key in _JUDGE_SETTINGS:
+        # The largest, since TheoremQA allows no error in whole numbers.
+        if values := [value for problem in problems if (value := problem.judge_options.get(key))]:
+            described[key] = max(values)
+    return described

@@ -33,11 +33,12 @@ def plot_budgets(comparison: Comparison, path: Path) -> None:
     from matplotlib.ticker import PercentFormatter
 
     count, unit = len(comparison.benchmarks), comparison.unit
-    columns = min(count, MAX_COLUMNS)
-    rows = math.ceil(count / columns)
+    rows = math.ceil(count / MAX_COLUMNS)
+    columns = math.ceil(count / rows)
     # Names come from the user's files, and a dollar sign in one is no formula.
     with rc_context({"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}):
-        figure = Figure(figsize=(2.4 + 4 * columns, 0.9 + 3.4 * rows), layout="constrained")
+        figure = Figure(figsize=(2.4 + 4 * columns, 0.9 + 3.4 * rows))
+        figure.set_layout_engine("constrained", w_pad=0.15, h_pad=0.1)
         for index, paired in enumerate(comparison.benchmarks, 1):
             axes = figure.add_subplot(rows, columns, index)
             longest = max(1, *(outcome.length(unit) for outcome in outcomes_of(paired.a + paired.b)))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 Z = NormalDist().inv_cdf(0.975)
 # If nothing changed, five problems still all move the same way one time in 16.
 FEWEST_CHANGED = 6
+_FIRST_T_QUANTILES = (12.7062, 4.30265, 3.18245, 2.77645, 2.57058)
 
 
 class Estimate(NamedTuple):
@@ -79,9 +80,19 @@ def average(estimates: Sequence[Estimate]) -> Estimate:
     return Estimate(mean, mean - below, mean + above)
 
 
-def _t_margin(values: Sequence[float]) -> float:
-    if len(values) < 2:
-        return math.inf
-    from scipy.special import stdtrit
+def t_quantile(degrees: int) -> float:
+    """Student's 97.5% point, to four digits. Loading scipy for it would take longer than scoring 800 completions."""
+    if degrees <= len(_FIRST_T_QUANTILES):
+        return _FIRST_T_QUANTILES[degrees - 1]
+    terms = (  # Fisher's expansion in powers of 1 / degrees
+        Z,
+        (Z**3 + Z) / 4,
+        (5 * Z**5 + 16 * Z**3 + 3 * Z) / 96,
+        (3 * Z**7 + 19 * Z**5 + 17 * Z**3 - 15 * Z) / 384,
+        (79 * Z**9 + 776 * Z**7 + 1482 * Z**5 - 1920 * Z**3 - 945 * Z) / 92160,
+    )
+    return sum(term / degrees**power for power, term in enumerate(terms))
 
-    return float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / math.sqrt(len(values))
+
+def _t_margin(values: Sequence[float]) -> float:
+    return t_quantile(len(values) - 1) * stdev(values) / math.sqrt(len(values)) if len(values) > 1 else math.inf

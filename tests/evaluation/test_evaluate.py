@@ -207,5 +207,5 @@ def test_every_benchmark_runs_with_the_real_small_model(recipe, tmp_path):
     ]
     assert [sample["judge"] for sample in samples] == ["math"] * 12 + ["choice", "choice", "text"]
     assert all(0 < sample["tokens"] <= 16 and sample["completion"].strip() for sample in samples)
-    assert summary["settings"]["benchmarks"]["theoremqa"]["tolerance"] > 0
+    assert summary["settings"]["benchmarks"]["minerva"]["tolerance"] == 0.01
     assert any(note.startswith("minerva") and "rule-based" in note for note in summary["notes"])

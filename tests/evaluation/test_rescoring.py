@@ -66,7 +66,7 @@ def test_math_labels_are_reproduced_but_for_nine_wrong_ones(tmp_path):
 def test_score_loads_no_heavy_library(tmp_path):
     code = (
         "import sys, evaluate_model; evaluate_model.main(sys.argv[1:]); "
-        "print({'torch', 'transformers', 'datasets', 'sympy', 'matplotlib', 'pandas'} & set(sys.modules))"
+        "print({'torch', 'transformers', 'datasets', 'sympy', 'scipy', 'numpy', 'rewards'} & set(sys.modules))"
     )
     file = write_lines(tmp_path / "in.jsonl", ROWS)
     assert run_python("-c", code, "score", file, "--output_dir", tmp_path / "out").stdout.endswith("set()\n")
@@ -91,6 +91,17 @@ def test_a_spreadsheet_reads_like_json(tmp_path):
     _, samples = score_file(file, tmp_path / "out")
     found = [(s["answer"], s["correct"], s["tokens"], s["finished"], s["set_aside"]) for s in samples]
     assert found == [("025", True, 12, True, None), ("025", False, 3, False, None)]
+
+
+@pytest.mark.parametrize("spelling", [1200.0, "1,200", "1\xa0200", "1.200E+03"])
+def test_a_token_count_is_read_as_spreadsheets_write_it(tmp_path, spelling):
+    assert score_rows([row("p", 1, 1, tokens=spelling)], tmp_path / "out")[1][0]["tokens"] == 1200
+
+
+def test_other_and_nested_columns_can_be_named(tmp_path):
+    rows = [{"Model Output": r"\boxed{3}", "info": {"gold": 3}, "answer": 9}]
+    flags = ["--completion_column", "model_output", "--answer_column", "info.gold"]
+    assert score_rows(rows, tmp_path / "out", *flags)[0]["accuracy"] == 1
 
 
 def test_lists_of_completions_and_chat_messages_are_read(tmp_path):
@@ -160,6 +171,7 @@ def test_unmarked_answers_suggest_the_free_format(tmp_path, capsys):
         ([{"answer": 1, "text": "1"}], [], "Its columns are: answer, text. Set --completion_column"),
         (ROWS, ["--answer_column", "answr"], "Did you mean answer?"),
         ([*ROWS, row("p", 1, 1, tokens=-3)], [], "line 5: the token count is -3"),
+        ([row("p", 1, 1, tokens="1.000")], [], "the token count is 1.000"),
         ([row("p", 1, 1, finished="maybe")], [], "line 1: finished is maybe"),
         ([{"answer": 1, "completion": ["a", "b"], "tokens": 3}], [], "one value for each of the row's 2"),
         ([{"answer": 1, "completion": {"text": "a"}}], [], "neither text nor a chat message"),

@@ -16,6 +16,7 @@ from reason_rl.evaluation.statistics import (
     length_interval,
     majority_vote,
     pass_at_k,
+    t_quantile,
 )
 
 PROBLEMS, SAMPLES, TRIALS = 30, 8, 4000
@@ -101,9 +102,14 @@ def test_a_few_changed_problems_are_never_significant():
 def test_length_intervals_are_students():
     before, after = [310.0, 920, 480, 1500, 700, 655, 120], [300.0, 700, 500, 900, 610, 400, 100]
     changes = [b - a for a, b in zip(before, after, strict=True)]
-    assert change_interval(changes)[1:] == pytest.approx(tuple(stats.ttest_rel(after, before).confidence_interval()))
-    assert length_interval(before)[1:] == pytest.approx(tuple(stats.ttest_1samp(before, 0).confidence_interval()))
+    assert change_interval(changes)[1:] == pytest.approx(stats.ttest_rel(after, before).confidence_interval(), abs=0.05)
+    assert length_interval(before)[1:] == pytest.approx(stats.ttest_1samp(before, 0).confidence_interval(), abs=0.05)
     assert length_interval([40.0]) == (40, 0, math.inf)
+
+
+def test_t_quantiles_match_scipy():
+    degrees = [*range(1, 200), 12_031]
+    assert list(map(t_quantile, degrees)) == pytest.approx(stats.t.ppf(0.975, degrees), rel=1e-4)
 
 
 def test_margins_of_an_average_add_in_quadrature():
