@@ -67,10 +67,9 @@ def time_filters(data: Path, sizes: Sequence[int]) -> None:
 
     def row(number: int) -> dict[str, str]:
         copy, original = number // len(originals), originals[number % len(originals)]
-        problem, answer = (
-            re.sub(r"\d+", lambda digits: str(int(digits.group()) + copy), original[column])
-            for column in ("question", "ground_truth")
-        )
+        problem, answer = original["question"], original["ground_truth"]
+        if re.search(r"\d", problem):  # the others are duplicates
+            problem, answer = (re.sub(r"\d+", lambda old: str(int(old[0]) + copy), text) for text in (problem, answer))
         return {"problem": problem, "answer": answer, "level": original["level"]}
 
     lines = []

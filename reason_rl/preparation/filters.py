@@ -39,6 +39,8 @@ _FIGURE = re.compile(
     """,
     re.VERBOSE,
 )
+# Each of those phrases holds one of these, which are far quicker to look for.
+_FIGURE_WORDS = ("fig", "gram", "pictur", "graph", "drawing", "illustrat", "image", "chart", "shown", "如图")
 _ASYMPTOTE = re.compile(r"\[asy\](?:(?!\[/?asy\]).)*+\[/asy\]", re.DOTALL)
 _DRAWN_IN_CODE = re.compile(r"\[asy\]|\\begin\{(?:asy|tikzpicture|picture|tabular)\}|<svg\b")
 
@@ -53,8 +55,10 @@ def _squeeze(text: str) -> str:
 
 
 def _missing_figure(statement: str) -> re.Match[str] | None:
-    text = _squeeze(statement.lower())
-    return None if _DRAWN_IN_CODE.search(text) else _FIGURE.search(text)
+    text = statement.lower()
+    if not any(word in text for word in _FIGURE_WORDS) or _DRAWN_IN_CODE.search(text):
+        return None
+    return _FIGURE.search(_squeeze(text))
 
 
 FILTERS: dict[str, Callable[[str], re.Match[str] | None]] = {
@@ -83,20 +87,27 @@ def _question(problem: Problem) -> str:
     return _squeeze(problem.statement) if problem.task == "math" else fingerprint(problem.messages)
 
 
+def _find_disputes(rows: Rows, groups: list[list[int]], pool: JudgePool) -> dict[int, Problem]:
+    """By a group's first row, a copy with another answer. One is enough, and judging can be slow, so go in rounds."""
+    rivals = {}
+    for first, *others in groups:
+        spellings = {rows[place].answer: rows[place] for place in others}
+        rivals[first] = [rival for answer, rival in spellings.items() if answer != rows[first].answer]
+    disputed: dict[int, Problem] = {}
+    while rivals := {first: left for first, left in rivals.items() if left and first not in disputed}:
+        tried = {first: left.pop() for first, left in rivals.items()}
+        verdicts = pool.judge((rows[first], perfect_completion(rival), True) for first, rival in tried.items())
+        disputed |= {first: tried[first] for first, verdict in zip(tried, verdicts, strict=True) if not verdict.correct}
+    return disputed
+
+
 def find_duplicates(rows: Rows, pool: JudgePool) -> dict[int, Drop]:
     """Keeps the first of each question. Where its copies disagree on the answer, one is wrong, so all of them go."""
     copies = defaultdict(list)
     for place, problem in rows.items():
         copies[_question(problem)].append(place)
     groups = [places for places in copies.values() if len(places) > 1]
-    rivals = [
-        (places[0], rival)
-        for places in groups
-        for rival in {rows[place].answer: rows[place] for place in places}.values()
-        if rival.answer != rows[places[0]].answer
-    ]
-    verdicts = pool.judge((rows[first], perfect_completion(rival), True) for first, rival in rivals)
-    disputed = {first: rival for (first, rival), verdict in zip(rivals, verdicts, strict=True) if not verdict.correct}
+    disputed = _find_disputes(rows, groups, pool)
     drops: dict[int, Drop] = {}
     for first, *others in groups:
         if first in disputed:
