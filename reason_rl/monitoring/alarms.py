@@ -103,7 +103,9 @@ def _levels(run: Curves) -> Iterator[_Sign]:
 
     yield above("truncated", "truncated", 0.5, 7, np.min, "{:.0%} of completions were cut off before their end.")
     flat = "{:.0%} of groups had equal rewards throughout, and so taught nothing."
-    yield above("flat_groups", "flat_groups", 0.79, 8, np.min, flat, also=_recent(run["accuracy"], 8) < 0.6)
+    unsolved = _recent(run["accuracy"], 8) < 0.6
+    yield above("flat_groups", "flat_groups", 0.79, 8, np.min, flat, also=unsolved)
+    yield above("flat_groups", "flat_groups", 0.9, 8, np.mean, flat, also=unsolved)
     yield above("flat_groups", "flat_groups", 0.85, 30, np.mean, flat)  # solved problems are a waste only in the end
     gap = "vLLM's log-probabilities differed from the trainer's by {:.2f} a token."
     yield above("vllm_drift", "sampling/sampling_logp_difference/mean", 0.08, 3, np.min, gap)
@@ -136,15 +138,22 @@ class _Trend:
 
     def __init__(self, run: Curves, key: str, width: int, until: int | None, lowest: bool = False) -> None:
         self._run, self._width = run, width
-        logged = run[key][:until] > 0 if key == "entropy" else ~np.isnan(run[key][:until])  # an empty pass logs 0
-        self._rows = np.flatnonzero(logged)
+        self._rows = np.flatnonzero(~np.isnan(self._column(key)[:until]))
         self.steps = run["step"][self._rows]
         height = np.nan_to_num(self.now(key) * (-1 if lowest else 1), nan=-np.inf)
         is_record = height >= np.maximum.accumulate(height)
         self._record = np.maximum.accumulate(np.where(is_record, np.arange(len(height)), 0))
 
+    def _column(self, key: str) -> Column:
+        values = self._run[key]
+        if key != "entropy":
+            return values
+        # A step whose groups are all flat measures none, and a full collapse has only such steps: the last value stands.
+        last_measured = np.maximum.accumulate(np.where(values > 0, np.arange(len(values)), 0))
+        return np.where(values > 0, values, np.nan)[last_measured]
+
     def now(self, key: str) -> Column:
-        return _recent(self._run[key][self._rows], self._width)
+        return _recent(self._column(key)[self._rows], self._width)
 
     def then(self, key: str) -> Column:
         return self.now(key)[self._record]

@@ -151,6 +151,7 @@ def _samples(folder: Path) -> str:
         groups = read_json(steps[max(steps)], SAMPLES_FORMAT).get("groups", [])
     except UserError as error:  # the curves are still worth showing, and the run must go on
         return f"<p>{_text(error)}</p>"
+    groups.sort(key=lambda group: -max(abs(completion.get("advantage") or 0) for completion in group["completions"]))
     return f"<h2>Completions at step {max(steps):,}</h2>" + "".join(map(_group, groups[:MAX_GROUPS]))
 
 

@@ -70,7 +70,12 @@ def _read_config(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} is no accelerate config. Start from accelerate_configs/zero3.yaml.")
     if not isinstance(processes, int) or processes < 1:
         raise UserError(f"{path}: num_processes is {processes!r}, but must be a whole number, at least 1.")
-    zero = _zero_settings(settings, path) if config["distributed_type"] == "DEEPSPEED" else {"zero_stage": 0}
+    kind = config["distributed_type"] or "NO"  # YAML reads a bare NO as false
+    if kind not in ("DEEPSPEED", "MULTI_GPU", "MULTI_CPU", "NO") or (settings and kind != "DEEPSPEED"):
+        raise UserError(
+            f"{path}: distributed_type is {kind!r}. Set it to DEEPSPEED, as in accelerate_configs/zero3.yaml."
+        )
+    zero = _zero_settings(settings, path) if kind == "DEEPSPEED" else {"zero_stage": 0}
     return {"processes": processes, "cpu": config.get("use_cpu") is True, **zero}
 
 
@@ -91,8 +96,8 @@ def _zero_settings(settings: dict[str, Any], origin: Path | str) -> dict[str, An
 
 
 def _read_file(path: Path) -> dict[str, Any]:
-    if not path.is_file():
-        raise UserError(f"{path}: no such file. The shipped configs are in accelerate_configs/.")
+    if not path.is_file() or not path.stat().st_size:
+        raise UserError(f"{path}: no such file, or it is empty. The shipped configs are in accelerate_configs/.")
     if path.suffix == ".json":  # often indented with tabs, which YAML refuses
         return read_config(path.parent, path.name)
     return read_document(path)

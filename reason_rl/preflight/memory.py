@@ -10,6 +10,7 @@ from pathlib import Path
 from reason_rl.preflight.hardware import Hardware
 from reason_rl.preflight.model_size import ModelSize, measure_model
 from reason_rl.recipe import Recipe
+from reason_rl.recipe.trl_keys import weights_dtype
 from reason_rl.terminal import table
 
 GB = 2**30
@@ -30,7 +31,8 @@ class Estimate:
 
     model: ModelSize
     hardware: Hardware
-    value_bytes: int  # of one weight
+    value_bytes: int  # of one of the trainer's weights
+    engine_bytes: int  # of one of vLLM's values
     lora: bool
     has_reference: bool
     checkpointing: bool
@@ -220,11 +222,11 @@ class Estimate:
     @property
     def _vllm_weights(self) -> int:
         base = self.model.parameters - self.model.trained * self.lora
-        return 0 if self.vllm_share is None else base * self.value_bytes // self.tensor_parallel
+        return 0 if self.vllm_share is None else base * self.engine_bytes // self.tensor_parallel
 
     def _cache_bytes(self, tokens: int) -> int:
         kept = sum(min(window or tokens, tokens) for window in self.model.windows)
-        return kept * self.model.kv_width * self.value_bytes
+        return kept * self.model.kv_width * (self.value_bytes if self.generates_itself else self.engine_bytes)
 
     @property
     def _wanted_sequences(self) -> int:
@@ -306,13 +308,16 @@ def estimate_memory(recipe: Recipe, model_folder: Path, hardware: Hardware, long
         batch * hardware.gpus * (trl["steps_per_generation"] or trl["gradient_accumulation_steps"])
     )
     colocated = trl["use_vllm"] and trl["vllm_mode"] == "colocate"
-    is_float32 = trl["dtype"] == "float32" or (trl["dtype"] == "auto" and hardware.gpu_gb is None)
+    on_gpu, uses_deepspeed = hardware.gpu_gb is not None, hardware.zero_stage > 0
+    loaded_bytes = 4 if weights_dtype(trl, on_gpu, uses_deepspeed) == "float32" else 2
+    mixed_precision = trl["bf16"] or trl["fp16"] or (on_gpu and trl["bf16"] is None)
     context = trl["vllm_max_model_length"] or recipe.data.max_prompt_length + trl["max_completion_length"]
     step_tokens = batch * trl["gradient_accumulation_steps"] * row_tokens
     return Estimate(
         model=model,
         hardware=hardware,
-        value_bytes=4 if is_float32 else 2,
+        value_bytes=2 if mixed_precision and uses_deepspeed else loaded_bytes,  # DeepSpeed casts the weights
+        engine_bytes=2 if mixed_precision else loaded_bytes,
         lora=trl["use_peft"],
         has_reference=trl["beta"] > 0 and not trl["use_peft"],  # LoRA's reference is the model with its adapters off
         checkpointing=trl["gradient_checkpointing"] is not False,

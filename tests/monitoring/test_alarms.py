@@ -75,6 +75,10 @@ def test_noise_and_a_working_length_reward_raise_nothing(steps, prompts, group):
     assert [names(sampled_run(seed, steps, prompts, group, shortening=0.4)) for seed in range(10)] == [[]] * 10
 
 
+def test_a_collapse_so_sudden_that_no_more_entropy_is_measured_is_seen():
+    assert names(rows_of(8, entropy=[1.0, 1.1, 1.0, 0.01] + [None] * 4)) == ["entropy_collapse"]
+
+
 def test_a_run_that_has_solved_everything_is_told_so_in_the_end():
     assert [alarm.step for alarm in find_alarms(rows_of(40, accuracy=1.0, flat_groups=1.0))] == [30]
 

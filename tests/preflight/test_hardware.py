@@ -65,6 +65,7 @@ def test_a_deepspeed_file_named_by_the_config_is_followed(tmp_path):
     ("text", "words"),
     [
         ("learning_rate: 1e-6", "no accelerate config"),
+        ("distributed_type: deepspeed", "distributed_type"),
         ("distributed_type: DEEPSPEED\nnum_processes: many", "num_processes"),
         ("distributed_type: DEEPSPEED\ndeepspeed_config: {zero_stage: 4}", "ZeRO stage"),
         ("distributed_type: DEEPSPEED\ndeepspeed_config: {deepspeed_config_file: gone.json}", "no such file"),

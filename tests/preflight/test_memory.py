@@ -105,6 +105,11 @@ def test_a_cpu_run_is_float32_and_never_refused(tmp_path):
     assert (on_cpu.weights, on_cpu.sequences, on_cpu.faults()) == (4 * 7_615_616_512, None, [])
 
 
+def test_without_deepspeed_a_gpu_trains_float32_weights_beside_a_bfloat16_engine(tmp_path):
+    plain = estimate(tmp_path, Hardware(1, 80))
+    assert plain.weights == plain.optimizer / 2 == 2 * plain.phases["sync"]["vLLM"] == 4 * 7_615_616_512
+
+
 @given(st.integers(1, 512), st.integers(0, 3), st.sampled_from([24, 40, 80, 141]), st.booleans(), st.booleans())
 def test_more_gpus_or_a_higher_stage_never_hold_more(seven_billion, gpus, stage, gpu_gb, sleeps, reference):
     small = replace(seven_billion, hardware=Hardware(gpus, gpu_gb, stage), vllm_sleeps=sleeps, has_reference=reference)
