@@ -52,6 +52,12 @@ class Prep(Sampling):
         return band
 
     @model_validator(mode="after")
+    def _greedy_needs_one_sample(self) -> Self:
+        if self.temperature == 0 and self.samples > 1:
+            raise ValueError("has temperature 0, so all its samples would be the same. Raise it, or set samples to 1")
+        return self
+
+    @model_validator(mode="after")
     def _some_count_fits_the_band(self) -> Self:
         rates = [correct / self.samples for correct in range(self.samples + 1)] if self.samples else []
         if self.band and not any(self.band[0] <= rate <= self.band[1] for rate in rates):

@@ -178,6 +178,11 @@ def test_a_band_that_keeps_nothing_is_refused_before_sampling(prepared, band):
         changed(prepared, "--prep.band", band)
 
 
+def test_eight_greedy_samples_are_refused(prepared):
+    with pytest.raises(UserError, match="would be the same"):
+        changed(prepared, "--prep.temperature", "0")
+
+
 @pytest.mark.slow
 def test_a_new_band_needs_no_server_torch_or_vllm(prepared, tmp_path):
     folder = shutil.copytree(prepared.prep.output_dir, tmp_path / "out")
