@@ -17,7 +17,25 @@ def _arithmetic() -> Rows:
 
 
 def _tool_calls() -> Rows:
-    return []
+    cities = (
+        "Oslo Lima Cairo Tokyo Paris Delhi Rome Berlin Madrid Lagos Seoul Dublin Vienna Athens Sydney Boston "
+        "Denver Lisbon Prague Warsaw Nairobi Havana Manila Geneva"
+    ).split()
+    wordings = {
+        "weather": ("What is the weather in {}?", "Is it raining in {}?", "How warm is it in {}?"),
+        "time": ("What time is it in {}?", "Tell me the time in {}.", "What does the clock say in {}?"),
+    }
+    tools = [{"name": name, "parameters": {"city": "string"}} for name in wordings]
+    return [
+        {
+            "query": wording.format(city),
+            "tools": json.dumps(tools),
+            "answers": json.dumps([{"name": name, "arguments": {"city": city}}]),
+        }
+        for name, own in wordings.items()
+        for wording in own
+        for city in cities
+    ]
 
 
 _SETS: dict[str, Callable[[], Rows]] = {"arithmetic": _arithmetic, "tool_calls": _tool_calls}

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from transformers import logging
 from trl import GRPOConfig, ModelConfig, get_peft_config, get_quantization_config
 
 from reason_rl.errors import UserError, first_line
@@ -46,6 +47,16 @@ def _prepare_cpu(uses_deepspeed: bool) -> None:
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
 
 
+def machine_settings(recipe: Recipe, on_gpu: bool) -> dict[str, Any]:
+    if on_gpu:
+        return {}
+    if "WORLD_SIZE" in os.environ:  # `use_cpu` would turn DeepSpeed off
+        return {"bf16": False, "dataloader_pin_memory": False, "ddp_backend": "gloo"}
+    # bfloat16 is several times faster than float32 where the CPU has it, and far slower where it has not.
+    native = torch.cpu.get_capabilities().get("avx512_bf16")
+    return {"bf16": bool(recipe.trl["bf16"] and native), "dataloader_pin_memory": False, "use_cpu": True}
+
+
 def build_setup(recipe: Recipe) -> TrlSetup:
     """Joins the process group, so on several ranks it returns once all of them are here."""
     ranks = int(os.environ.get("WORLD_SIZE", 1))
@@ -56,6 +67,7 @@ def build_setup(recipe: Recipe) -> TrlSetup:
     # The recipe alone sets the batch, and a ZeRO-3 save without gathering holds no loadable weights.
     os.environ.pop("ACCELERATE_GRADIENT_ACCUMULATION_STEPS", None)
     os.environ["ACCELERATE_DEEPSPEED_ZERO3_SAVE_16BIT_MODEL"] = "true"
+    logging.disable_progress_bar()  # of loading and saving, once for every rank
     os.environ.setdefault("TENSORBOARD_LOGGING_DIR", str(recipe.output_dir / "tensorboard"))
 
     folder = model_folder(recipe.model, recipe.trl["model_revision"])
@@ -69,9 +81,6 @@ def build_setup(recipe: Recipe) -> TrlSetup:
     given = dict(recipe.trl_given)
     model_keys = {key: given.pop(key) for key in list(given) if trl_keys()[key].owner == "ModelConfig"}
     fold = batching.accumulation if packed_update else 1  # the packed update gets a rank's whole step at once
-    machine = {} if on_gpu else {"bf16": False, "dataloader_pin_memory": False}
-    if not on_gpu and "WORLD_SIZE" in os.environ:
-        machine["ddp_backend"] = "gloo"  # type: ignore[assignment]
     ours = {
         "output_dir": str(recipe.output_dir),
         "per_device_train_batch_size": batching.per_device * fold,
@@ -91,7 +100,7 @@ def build_setup(recipe: Recipe) -> TrlSetup:
         },
     }
     try:
-        model_config, args = ModelConfig(**model_keys), GRPOConfig(**machine | given | ours)
+        model_config, args = ModelConfig(**model_keys), GRPOConfig(**given | ours | machine_settings(recipe, on_gpu))
     except ValueError as error:
         raise UserError(f"{recipe.path}: TRL refuses the recipe: {first_line(error)}.") from None
     if args.deepspeed_plugin:

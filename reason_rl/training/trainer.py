@@ -99,11 +99,13 @@ class ReasoningTrainer(GRPOTrainer):
     def _engine_settings(self) -> Iterator[None]:
         """TRL has no way to pass these to vLLM."""
         args, start_engine = self.setup.args, vllm_generation.LLM
-        dtype = "bfloat16" if args.bf16 else "float16" if args.fp16 else args.model_init_kwargs["dtype"]
+        on_cpu = args.device.type == "cpu"
+        mixed = "bfloat16" if args.bf16 else "float16" if args.fp16 else None
+        dtype = mixed if mixed and not on_cpu else args.model_init_kwargs["dtype"]
 
         def start(**settings: Any) -> Any:
             sequences = max(settings["max_num_seqs"], _VLLM_SEQUENCES)
-            settings |= {"dtype": dtype, "enable_prefix_caching": True, "enforce_eager": args.device.type == "cpu"}
+            settings |= {"dtype": dtype, "enable_prefix_caching": True, "enforce_eager": on_cpu}
             return start_engine(
                 **settings | {"max_num_seqs": sequences, "max_num_batched_tokens": max(4096, sequences)}
             )
