@@ -148,7 +148,7 @@ class _Trend:
         values = self._run[key]
         if key != "entropy":
             return values
-        # A step whose groups are all flat measures none, and a full collapse has only such steps: the last value stands.
+        # A step of flat groups measures none, and a full collapse has only such steps: the last value stands.
         last_measured = np.maximum.accumulate(np.where(values > 0, np.arange(len(values)), 0))
         return np.where(values > 0, values, np.nan)[last_measured]
 
