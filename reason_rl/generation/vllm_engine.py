@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from reason_rl.errors import UserError
+from reason_rl.errors import UserError, first_line
 from reason_rl.generation.engine import Reply, Request, reply_from_ids
 from reason_rl.generation.launch import Launch
 from reason_rl.generation.model import Model
@@ -78,7 +78,13 @@ class VllmEngine:
                 disable_log_stats=True,
                 **options,
             )
-            self._engine = LLMEngine.from_engine_args(arguments)
+            try:
+                self._engine = LLMEngine.from_engine_args(arguments)
+            except (RuntimeError, ValueError) as error:
+                raise UserError(
+                    f"vLLM did not start ({first_line(error)}). If its log above speaks of memory, free the GPUs, "
+                    "raise vllm_tensor_parallel_size, or change generation.gpu_memory_utilization."
+                ) from None
 
     def submit(self, request: Request) -> None:
         from vllm.sampling_params import RequestOutputKind, SamplingParams

@@ -77,10 +77,12 @@ def test_a_raw_file_is_prepared_and_trained_on(tmp_path, back_end):
     assert (tmp_path / "run/final/config.json").is_file()
 
 
-@needs_vllm
-@pytest.mark.parametrize(("tensor_parallel", "logs"), [(1, 2), (2, 1)])
-def test_two_launched_processes_share_the_problems(tmp_path, tiny_model, tensor_parallel, logs):
-    recipe = small_recipe(tmp_path, tiny_model, use_vllm=True, vllm_tensor_parallel_size=tensor_parallel)
+@pytest.mark.parametrize(
+    ("use_vllm", "tensor_parallel", "logs"),
+    [(False, 1, 2), pytest.param(True, 1, 2, marks=needs_vllm), pytest.param(True, 2, 1, marks=needs_vllm)],
+)
+def test_two_launched_processes_share_the_problems(tmp_path, tiny_model, use_vllm, tensor_parallel, logs):
+    recipe = small_recipe(tmp_path, tiny_model, use_vllm=use_vllm, vllm_tensor_parallel_size=tensor_parallel)
     launch = "-m accelerate.commands.launch --config_file accelerate_configs/zero3_cpu.yaml"
     printed = run_python(
         *launch.split(), "--main_process_port", free_port(), "data_prep.py", "--config", recipe.path
