@@ -22,3 +22,5 @@ data:
 rewards:
   cosine:
     exceed_length_penalty: -1 # or running into the cap would be the best way to be wrong
+evaluation:
+  samples: 4

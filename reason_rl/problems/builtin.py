@@ -11,8 +11,8 @@ Rows = list[dict[str, Any]]
 
 
 def _arithmetic() -> Rows:
-    sums = [(f"{a} + {b}", a + b) for a in range(2, 21) for b in range(2, 21)]
-    products = [(f"{a} * {b}", a * b) for a in range(2, 11) for b in range(2, 11)]
+    sums = [(f"{a} + {b}", a + b) for a in range(2, 16) for b in range(2, 10)]
+    products = [(f"{a} * {b}", a * b) for a in range(2, 13) for b in range(2, 11)]
     return [{"problem": f"What is {question}?", "answer": str(answer)} for question, answer in sums + products]
 
 

@@ -7,13 +7,15 @@ import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from reason_rl.errors import UserError, suggestion
 from reason_rl.problems.files import Row, SpelledFloat, plain_name
 from reason_rl.problems.problem import Message
-from reason_rl.recipe.data import Source
 from reason_rl.terminal import shorten
+
+if TYPE_CHECKING:  # pydantic would double the time that `score` takes on a small file
+    from reason_rl.recipe.data import Source
 
 Column = tuple[str, ...]  # the keys that lead to a cell
 
@@ -43,7 +45,7 @@ class Sample:
     """A source's first rows, from which its layout is told."""
 
     rows: Sequence[Row]
-    source: Source
+    source: "Source"
     place: str
     key: str  # where the recipe describes the source
 
@@ -109,7 +111,7 @@ class Sample:
         return self.names + inner
 
 
-def usual_columns(source: Source) -> set[str]:
+def usual_columns(source: "Source") -> set[str]:
     named = [name for name in (source.prompt_column, source.answer_column) if name]
     return {*map(plain_name, named), "tools", *(name for group in _QUESTIONS + _ANSWERS for name in group)}
 

@@ -137,7 +137,9 @@ def compute_score_a(recipe: Recipe, problems: Sequence[Problem]) -> Iterator[flo
     chat, config = ChatFormat.of_recipe(recipe), read_config(folder)
     packer = None if why_not_packable(config) else Packer.for_model(config, _SCORE_A_PACK_TOKENS)
     on_gpu = torch.cuda.is_available()
-    device = torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if on_gpu else "cpu")
+    device = torch.device(
+        f"cuda:{int(os.environ.get('LOCAL_RANK', 0)) % torch.cuda.device_count()}" if on_gpu else "cpu"
+    )
     stated = recipe.trl["dtype"]
     model = AutoModelForCausalLM.from_pretrained(
         folder,

@@ -19,6 +19,7 @@ from transformers import PrinterCallback, set_seed
 from trl import GRPOTrainer
 from trl.generation import vllm_generation
 from trl.models import unwrap_model_for_generation
+from trl.trainer import utils as trl_utils
 
 from reason_rl.errors import UserError
 from reason_rl.generation.decoding import decode_stream
@@ -47,6 +48,12 @@ _VLLM_SEQUENCES = 256  # at least; TRL allows only a training batch's, which wou
 _TRANSFORMERS_SEQUENCES = 64
 
 
+def tune_fused_head_for_cpu() -> None:
+    """Has TRL's head skip prompt positions, as it does on a GPU, and work in tiles that fit the CPU's cache."""
+    trl_utils._use_triton = lambda device: True  # there it only chooses the positions; the kernels ask their own
+    trl_utils._CHUNKED_LOGPROB_CHUNK_SIZE = 512
+
+
 class ReasoningTrainer(GRPOTrainer):
     def __init__(self, recipe: Recipe, plan: RunPlan, setup: TrlSetup, judge: JudgePool) -> None:
         self.recipe, self.plan, self.setup, self.judge = recipe, plan, setup, judge
@@ -65,6 +72,8 @@ class ReasoningTrainer(GRPOTrainer):
             name for problem in (*some_problems, *plan.problems.training) for name in reward_columns(problem)
         )
 
+        if args.device.type == "cpu":
+            tune_fused_head_for_cpu()
         args.max_steps, args.vllm_max_model_length = plan.total_steps, plan.context
         args.eval_on_start = args.eval_on_start and not plan.start.checkpoint
         # The dataloader reads ahead and replays on resume, so it can't take feedback. It only keeps time.

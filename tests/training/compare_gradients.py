@@ -34,7 +34,9 @@ def move_off_the_reference(trainer):
         gathered = deepspeed.zero.GatheredParameters(list(trained.values()), modifier_rank=0)
     with gathered, torch.no_grad():
         for name, weight in trained.items():
-            weight += 0.01 * torch.randn(weight.shape, generator=torch.Generator().manual_seed(zlib.crc32(name.encode())))
+            weight += 0.01 * torch.randn(
+                weight.shape, generator=torch.Generator().manual_seed(zlib.crc32(name.encode()))
+            )
 
 
 def gradient(trainer, vllm_correction):
@@ -69,7 +71,9 @@ def main(folder):
             } | case
             gradients = {}
             for side, build in (("ours", our_trainer), ("stock", stock_trainer)):
-                recipe = recipe_from(content | {"output_dir": str(folder / name / side)}, folder / f"{name}-{side}.yaml")
+                recipe = recipe_from(
+                    content | {"output_dir": str(folder / name / side)}, folder / f"{name}-{side}.yaml"
+                )
                 trainer = build(recipe, judge, script)
                 gradients[side] = gradient(trainer, correction)
                 if side == "ours":

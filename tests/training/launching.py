@@ -59,10 +59,10 @@ def train(recipe, *overrides, ranks=1, **options):
     return run_python(*(launcher() if ranks > 1 else ()), "train_grpo.py", "--config", recipe, *overrides, **options)
 
 
-def weights(folder):
+def weights(path):
     from safetensors.torch import load_file
 
-    return load_file(folder / "model.safetensors")
+    return load_file(path / "model.safetensors" if path.is_dir() else path)
 
 
 def same_weights(one, other):

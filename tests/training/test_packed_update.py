@@ -27,13 +27,18 @@ CASES = {
     "vllm-sequence-correction": ("llama", {"vllm_importance_sampling_mode": "sequence_truncate"}),
     "two-iterations": ("llama", {"num_iterations": 2, "max_steps": 2, "loss_type": "grpo"}),
     "truncated-masked": ("qwen2", {"mask_truncated_completions": True, "loss_type": "grpo", "temperature": 0.7}),
-    "sequence-level": ("qwen3", {"importance_sampling_level": "sequence", "loss_type": "grpo", "scale_rewards": "none"}),
+    "sequence-level": (
+        "qwen3",
+        {"importance_sampling_level": "sequence", "loss_type": "grpo", "scale_rewards": "none"},
+    ),
 }
 FALLBACKS = {"gemma2": ("gemma2", {"beta": 0.1}), "packing-off": ("llama", {"training": {"packing": False}})}
 
 
 def compare(folder, cases, launch=()):
-    models = {name: save_tiny_model(folder / name, name, **ARCHITECTURES.get(name, {})) for name in dict(cases.values())}
+    models = {
+        name: save_tiny_model(folder / name, name, **ARCHITECTURES.get(name, {})) for name in dict(cases.values())
+    }
     write_lines(folder / "problems.jsonl", [{"problem": "Why? " * words, "answer": "1"} for words in (1, 4, 12)])
     batch = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 3 if launch else 6}
     recipes = {name: {"model_name_or_path": str(models[kind]), **batch, **case} for name, (kind, case) in cases.items()}

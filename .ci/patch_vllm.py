@@ -1,0 +1,35 @@
+"""Mends an installed vLLM 0.32.0 so that it runs on the AVX2 kernels alone. Usage: patch_vllm.py PATH/TO/vllm"""
+
+import sys
+from pathlib import Path
+
+EDITS = {
+    # On a CPU with AVX-512 it would look for kernels that were not built.
+    "platforms/cpu.py": [
+        (
+            "            if torch.cpu._is_avx512_supported():\n                if torch.cpu._is_avx512_bf16_supported():\n",
+            "            if False:\n                if torch.cpu._is_avx512_bf16_supported():\n",
+        )
+    ],
+    # The slot-mapping fall-back, used without triton-cpu, has a stale signature.
+    "utils/cpu_triton_utils.py": [
+        ("    block_size: int,\n    slot_mapping:", "    slot_mapping:"),
+        ("    BLOCKS_PER_KV_BLOCK: int = 1,\n", ""),
+        (
+            "    if BLOCKS_PER_KV_BLOCK != 1:\n        assert block_size * BLOCKS_PER_KV_BLOCK == KV_CACHE_BLOCK_SIZE\n",
+            "    block_size = KV_CACHE_BLOCK_SIZE\n",
+        ),
+    ],
+}
+
+for name, edits in EDITS.items():
+    path = Path(sys.argv[1], name)
+    text = path.read_text()
+    if edits[-1][1] in text:
+        continue  # already mended
+    for old, new in edits:
+        if old not in text:
+            sys.exit(f"{path} has changed: it no longer holds {old!r}")
+        text = text.replace(old, new, 1)
+    path.unlink()  # an installer may have hard-linked it from its cache
+    path.write_text(text)

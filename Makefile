@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+GPUS := $(shell nvidia-smi -L 2>/dev/null | grep -c '^GPU')
+# Each test worker starts ranks of its own, so more than a few would only compete for memory.
+WORKERS ?= 2
+
+.PHONY: setup quickstart test test-quick lint bench gpu-check docs
+
+setup: .venv/requirements.txt
+
+.venv/requirements.txt: requirements.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(if $(filter 0,$(GPUS)),grep -v '^vllm==',cat) requirements.txt > $@.new
+	$(BIN)/python -m pip install --quiet -r $@.new
+	mv $@.new $@
+
+# One process: a model this small needs no more.
+quickstart: setup
+	CUDA_VISIBLE_DEVICES=$$(echo $${CUDA_VISIBLE_DEVICES-0} | cut -d, -f1) $(BIN)/python train_grpo.py --config recipes/quickstart.yaml $(ARGS)
+
+test: setup
+	$(BIN)/python -m pytest -n $(WORKERS) --dist loadfile $(ARGS)
+
+test-quick: setup
+	$(BIN)/python -m pytest -n $(WORKERS) --dist loadfile -m 'not slow' $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: setup
+	$(BIN)/python -m benchmarks.against_trl $(ARGS)
+
+gpu-check: setup
+	$(BIN)/python -m benchmarks.gpu_check $(ARGS)
+
+docs: setup
+	$(BIN)/python -c 'import rewards; from reason_rl.recipe.reference import reference_page; print(reference_page(rewards.REWARDS), end="")' > docs/recipe-keys.md

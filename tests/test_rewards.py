@@ -1,0 +1,277 @@
+import math
+import pickle
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import rewards
+from reason_rl.errors import UserError
+from reason_rl.judging import JudgePool
+from reason_rl.problems.problem import Problem
+from reason_rl.reward import Completion
+from reason_rl.scoring.rlpr import aggregate
+from tests.support import golden, run_python
+
+COSINE_NAMES = {
+    "wrong_min": "min_value_wrong",
+    "wrong_max": "max_value_wrong",
+    "correct_min": "min_value_correct",
+    "correct_max": "max_value_correct",
+    "overflow": "exceed_length_penalty",
+    "threshold": "correct_threshold",
+    "repetition_weight": "repetition_max_penalty",
+    "ngram": "repetition_ngram_size",
+}
+HAPO_NAMES = {"weight": "w_lr", "shape": "type_lr", "ngram": "rep_ngram_size", "penalty": "rep_penalty"}
+
+
+def vectors(*sections):
+    cases = [
+        pytest.param(case["params"], case["input"], case["expected"], tolerance, id=f"{section}-{number}")
+        for section in sections
+        for own, tolerance in [golden(section)]
+        for number, case in enumerate(own)
+    ]
+    return pytest.mark.parametrize(("params", "given", "expected", "tolerance"), cases)
+
+
+def renamed(params, names):
+    return {names.get(key, key): value for key, value in params.items()}
+
+
+def judged(text="", length=1, score=0.0, problem="0", columns=None, **others):
+    return Completion(Problem(str(problem), [], "7", columns=columns or {}), text, length, True, score, **others)
+
+
+@vectors("cosine", "cosine_paper", "tool_cosine")
+def test_cosine_matches_the_original(params, given, expected, tolerance):
+    completion = judged(given.get("completion", ""), given["length"], given["score"])
+    assert rewards.Cosine(**renamed(params, COSINE_NAMES)).score(completion) == pytest.approx(expected, abs=tolerance)
+
+
+def test_presets_hold_the_published_values():
+    published = {case["params"].get("preset"): case["params"] for case in reversed(golden("tool_cosine")[0])}
+    published["paper"] = golden("cosine_paper")[0][0]["params"]
+    published["acereason"] = {"wrong_min": -2, "wrong_max": 0, "correct_min": 0, "correct_max": 2, "max_len": 10240}
+    for preset in ("moderate", "conservative", "lenient", "paper", "acereason"):
+        wanted = renamed(published[preset], COSINE_NAMES)
+        assert rewards.Cosine(preset=preset).model_dump(include=set(wanted)) == wanted
+
+
+@given(st.sampled_from(list(rewards.COSINE_PRESETS)), st.integers(1, 900), st.integers(1, 90))
+def test_cosine_prefers_short_right_and_long_wrong_answers(preset, length, more):
+    score = rewards.Cosine(preset=preset).score
+    assert score(judged(length=length, score=1)) > score(judged(length=length + more, score=1))
+    assert score(judged(length=length + more, score=1)) > score(judged(length=length + more))
+    assert score(judged(length=length + more)) > score(judged(length=length))
+
+
+@pytest.mark.parametrize(
+    ("name", "option", "value"),
+    [
+        ("cosine", "min_value_wrong", 0.1),
+        ("cosine", "max_value_wrong", 0.1),
+        ("cosine", "max_len", 0),
+        ("cosine", "repetition_max_penalty", -0.2),
+        ("cosine", "min_value_correct", math.nan),
+        ("cosine", "task", "maths"),
+        ("hapo", "rep_penalty", 0.2),
+        ("hapo", "w_lr", 1.5),
+        ("rlpr", "shaping", "threshold"),
+    ],
+)
+def test_bad_options_are_refused_by_name(name, option, value):
+    with pytest.raises(UserError, match=f"{name}.{option} is"):
+        rewards.build(name, **{option: value})
+
+
+def test_doubtful_settings_are_warned_of():
+    assert rewards.Cosine().warnings(1000) == rewards.Hapo(rep_penalty=-0.3).warnings(1000) == []
+    assert "gains nothing" in rewards.Cosine(preset="acereason").warnings(10240)[0]
+    assert "beats a short wrong" in rewards.Cosine(preset="conservative").warnings(2048)[0]
+    assert "never applies" in rewards.Cosine(preset="moderate").warnings(512)[0]
+    assert "can lose" in rewards.Hapo(rep_penalty=-0.31).warnings(1000)[0]
+
+
+@vectors("gym_format")
+@pytest.mark.parametrize("strict", [True, False])
+def test_format_matches_the_original(params, given, expected, tolerance, strict):
+    reward = rewards.Format(**params, require_answer_tags=strict)
+    assert reward.score(judged(given["completion"])) == pytest.approx(expected, abs=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("text", "prefilled", "expected"),
+    [
+        (r"<think>a</think> So \boxed{7}.", False, 0.2),
+        (r"a</think> So \boxed{7}.", True, 0.2),
+        (r"a</think> So \boxed{7}.", False, 0),
+        (r"<think>\boxed{7}</think> So 7.", False, 0),
+        (r"<think>a</think><think>b</think>\boxed{7}", False, 0),
+        (r"<think>a</think> <answer>\boxed{7}", False, 0),
+    ],
+)
+def test_a_box_after_the_reasoning_may_stand_for_the_answer_block(text, prefilled, expected):
+    assert rewards.Format().score(judged(text, prefilled=prefilled)) == expected
+    assert rewards.Format(require_answer_tags=True).score(judged(text, prefilled=prefilled)) == 0
+
+
+@vectors("gym_length")
+def test_gym_length_matches_the_original(params, given, expected, tolerance):
+    assert rewards.GymLength(**params).score(judged(**given)) == pytest.approx(expected, abs=tolerance)
+
+
+@vectors("gym_total")
+def test_gym_total_matches_the_original(params, given, expected, tolerance):
+    parts = [
+        rewards.Accuracy(),
+        rewards.Format(scale=params["format_scale"], require_answer_tags=True),
+        rewards.GymLength(scale=params["length_scale"], max_len=params["max_len"], unit=params["unit"]),
+    ]
+    completion = judged(given["completion"], score=expected["correctness"])
+    assert sum(part.score(completion) for part in parts) == pytest.approx(expected["total"], abs=tolerance)
+
+
+@vectors("hapo_length")
+def test_hapo_length_term_matches_the_original(params, given, expected, tolerance):
+    hapo = rewards.Hapo(**renamed(params, HAPO_NAMES))
+    if given["history"] is not None:
+        hapo.observe([judged(length=given["history"], score=1)])
+    terms = [hapo.score(judged(length=given["length"], score=score)) - score for score in (1, 0)]
+    assert terms == pytest.approx([expected["correct"], expected["wrong"]], abs=tolerance)
+
+
+@vectors("hapo_repetition")
+def test_hapo_repetition_term_matches_the_original(params, given, expected, tolerance):
+    if expected == "raises ValueError":
+        with pytest.raises(ValueError, match="rep_penalty"):
+            rewards.Hapo(**renamed(params, HAPO_NAMES))
+    else:
+        assert rewards.Hapo(**renamed(params, HAPO_NAMES)).score(judged(**given)) == pytest.approx(
+            expected, abs=tolerance
+        )
+
+
+@vectors("hapo_history")
+def test_hapo_history_matches_the_original(params, given, expected, tolerance):
+    hapo = rewards.Hapo(**renamed(params, HAPO_NAMES))
+    for step, wanted in zip(given["steps"], expected, strict=True):
+        batch = [
+            judged("", one["length"], float(one["correct"]), one["problem"], token_ids=one.get("token_ids", ()))
+            for one in step
+        ]
+        assert hapo([], [], judged_completions=batch) == pytest.approx(wanted["rewards"], abs=tolerance)
+        hapo.observe(batch)
+        assert {problem: hapo.history(problem) for problem in wanted["history"]} == pytest.approx(wanted["history"])
+
+
+@given(st.floats(0, 1), st.sampled_from(["cosine", "linear"]), st.lists(st.integers(1, 9999), min_size=3, max_size=3))
+def test_under_hapo_a_right_answer_always_beats_a_wrong_one(w_lr, shape, lengths):
+    hapo = rewards.Hapo(w_lr=w_lr, type_lr=shape)
+    hapo.observe([judged(length=lengths[0], score=1)])
+    assert hapo.score(judged(length=lengths[1], score=1)) >= 0.3 - 1e-9 > 0 >= hapo.score(judged(length=lengths[2]))
+
+
+def test_hapo_starts_from_measured_lengths_only_when_asked():
+    asked, unasked = rewards.Hapo(history_from_prep=True, mode="mean"), rewards.Hapo()
+    for hapo in (asked, unasked):
+        hapo.start_from({"a": [10, 30], "b": []})
+    assert (asked.history("a"), asked.history("b"), unasked.history("a")) == (20, None, None)
+    with pytest.raises(UserError, match="run data_prep.py"):
+        asked.start_from({})
+
+
+@vectors("rlpr_format")
+def test_rlpr_format_matches_the_original(params, given, expected, tolerance):
+    assert {
+        mode: rewards.Rlpr(format_mode=mode).well_formed(judged(given["completion"])) for mode in expected
+    } == expected
+
+
+@vectors("rlpr_shaping")
+def test_rlpr_shaping_matches_the_original(params, given, expected, tolerance):
+    assert list(map(rewards.Rlpr(**params).shape, given["x"])) == pytest.approx(expected, abs=tolerance)
+
+
+@vectors("rlpr_reward")
+def test_rlpr_reward_matches_the_original(params, given, expected, tolerance):
+    if expected == "raises ValueError":
+        with pytest.raises(ValueError, match="aggregation"):
+            rewards.Rlpr(**params)
+        return
+    rlpr = rewards.Rlpr(**params, debias=given["score_a"] is not None)
+    probability = aggregate(given["logprobs"], params["aggregation"])
+    completion = judged(given["completion"], columns={"scoreA": given["score_a"]}, probability=probability)
+    assert rlpr.score(completion) == pytest.approx(expected["total"], abs=tolerance)
+    assert rlpr.score(replace(completion, score=1.0)) == rlpr.score(completion), "the judge must play no part"
+
+
+@vectors("rlpr_loop_penalty")
+def test_rlpr_loop_penalty_matches_the_original(params, given, expected, tolerance):
+    rlpr = rewards.Rlpr(loop_penalty=True, format_weight=0)
+    assert rlpr.score(judged(given["completion"], probability=0.5)) == 0.5 + expected
+    assert rlpr.score(judged(given["completion"], probability=0.0)) == 0
+
+
+@pytest.mark.parametrize("name", ["hapo", "rlpr"])
+def test_rewards_that_need_our_trainer_say_so(name):
+    with pytest.raises(UserError, match="needs reason-rl's trainer"):
+        rewards.build(name)
+
+
+def test_a_built_reward_judges_for_itself_and_survives_pickling():
+    reward = pickle.loads(pickle.dumps(rewards.build("cosine", max_len=20, weight=2)))
+    replies = [r"\boxed{0.5}", [{"role": "assistant", "content": r"\boxed{0}"}], r"\boxed{3}", r"\boxed{3}"]
+    values = reward(
+        prompts=["", "", "", "Go.<think>"],
+        completions=replies,
+        completion_ids=[[1] * 10] * 4,
+        answer=[["1/2"], 0, 4, 3],
+    )
+    assert (reward.__name__, values) == ("cosine", pytest.approx([1.5, 1.5, -0.5, -0.5]))
+
+
+def test_with_a_tokenizer_the_end_token_is_not_counted_and_a_cut_off_answer_is_wrong(tiny_model):
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(tiny_model)
+    ids = tokenizer.encode(r"\boxed{77}")
+    reward = rewards.build("cosine", max_len=20, tokenizer=tokenizer)
+    values = reward(
+        prompts=["", ""], completions=["", ""], completion_ids=[[*ids, tokenizer.eos_token_id], ids], answer=[77] * 2
+    )
+    assert values == pytest.approx([0.75, -0.25])
+
+
+def test_importing_rewards_and_asking_for_help_load_neither_torch_nor_vllm():
+    program = (
+        "import sys, contextlib, rewards, train_grpo, data_prep, evaluate_model\n"
+        "for script in (train_grpo, data_prep, evaluate_model):\n"
+        "    with contextlib.suppress(SystemExit): script.main(['--help'])\n"
+        "print('loaded:', sorted({'torch', 'vllm'} & set(sys.modules)))"
+    )
+    output = run_python("-c", program).stdout
+    assert output.count("usage:") == 3 and "loaded: []" in output
+
+
+@pytest.mark.slow
+def test_cosine_works_inside_a_stock_trainer(tiny_model, tmp_path):
+    from benchmarks.replay import stock_trainer
+    from reason_rl.recipe import load_recipe
+    from tests.training.launching import tiny_recipe
+
+    recipe = load_recipe(tiny_recipe(tmp_path, tiny_model, max_steps=1, shuffle_dataset=False), [], rewards.REWARDS)
+
+    def script(step, row, problem):
+        answer = problem.answer if row % 4 == 0 else "-1"
+        return trainer.processing_class.encode(f"\\boxed{{{answer}}}".ljust(15))
+
+    with JudgePool() as judge:
+        trainer = stock_trainer(recipe, judge, script, [rewards.build("cosine", max_len=30)])
+    trainer.train()
+    logged = trainer.state.log_history[0]
+    assert logged["rewards/cosine/score"] == 0.25
+    assert logged["rewards/cosine/mean"] == pytest.approx(0.25 * 0.75 - 0.75 * 0.25)
+    assert logged["grad_norm"] > 0
