@@ -24,8 +24,8 @@ def script(step, row, problem):
     return [END] if row == 9 else [first, *draw.choices(range(256), k=draw.choice([2, 9, 30, 70])), END]
 
 
-def move_off_the_reference(trainer):
-    """Or the KL term, and the gradient of LoRA's first matrix, would be 0 on both sides."""
+def randomize(trainer, keep):
+    """Scales each trained weight by `keep`, and adds noise that depends only on its name."""
     trained = {name: weight for name, weight in trainer.model.named_parameters() if weight.requires_grad}
     gathered = nullcontext()
     if any(hasattr(weight, "ds_id") for weight in trainer.model.parameters()):
@@ -34,14 +34,13 @@ def move_off_the_reference(trainer):
         gathered = deepspeed.zero.GatheredParameters(list(trained.values()), modifier_rank=0)
     with gathered, torch.no_grad():
         for name, weight in trained.items():
-            weight += 0.01 * torch.randn(
-                weight.shape, generator=torch.Generator().manual_seed(zlib.crc32(name.encode()))
-            )
+            generator = torch.Generator().manual_seed(zlib.crc32(name.encode()))
+            weight.mul_(keep).add_(0.01 * torch.randn(weight.shape, generator=generator))
 
 
 def gradient(trainer, vllm_correction):
     """Adam's first moment, which is linear in the gradients that reached it."""
-    move_off_the_reference(trainer)
+    randomize(trainer, keep=1)  # or the KL term, and the gradient of LoRA's first matrix, would be 0
     trainer.use_vllm = vllm_correction  # the script then also gives the sampler's log-probabilities
     trainer.train()
     trained = [weight for weight in trainer.model.parameters() if weight.requires_grad]

@@ -1,0 +1,150 @@
+"""Runs that are killed, starved of disk or fed bad numbers. REASON_RL_KILLS=20 runs the long version."""
+
+import os
+import random
+import signal
+import time
+
+import pytest
+
+from tests.support import read_lines
+from tests.training.launching import VOWELS, finish, same_weights, start, tiny_recipe, training_rows
+
+pytestmark = pytest.mark.slow
+
+KILLS = int(os.environ.get("REASON_RL_KILLS", 4))
+# Two optimizer steps share each batch, so only every second step can be resumed from.
+SETTINGS = {"max_steps": 6, "num_iterations": 2, "save_steps": 1, "save_total_limit": 1}
+# Does what FAULT says, once, as the third batch is rewarded.
+FAULTS = """
+import os, pathlib, resource, signal, time
+
+def fault(completions, trainer_state, **columns):
+    order = pathlib.Path(__file__).with_name("FAULT")
+    if trainer_state.global_step == 2 and len(completions) == 12 and order.exists():
+        kind = order.read_text()
+        order.unlink()
+        if kind == "sigterm":
+            os.kill(os.getpid(), signal.SIGTERM)
+        elif kind == "disk":
+            resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
+        elif kind == "stall":
+            time.sleep(4)
+        else:
+            return [float(kind)] + [0] * 11
+    return vowels(completions)
+"""
+
+
+def recipe_in(folder, model, fault=None, **changes):
+    recipe = tiny_recipe(folder, model, **SETTINGS | {"rewards": ["own.py:fault", "cosine"]} | changes)
+    (folder / "own.py").write_text(VOWELS + FAULTS)
+    if fault:
+        (folder / "FAULT").write_text(fault)
+    return recipe
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory, tiny_model):
+    folder = tmp_path_factory.mktemp("unbroken")
+    status, output = finish(recipe_in(folder, tiny_model))
+    assert status == 0, output
+    return folder / "run"
+
+
+def assert_resumes_as_if_unbroken(recipe, unbroken):
+    status, output = finish(recipe)
+    run = recipe.with_name("run")
+    assert status == 0, output
+    assert same_weights(run / "final", unbroken / "final")
+    for key in ("step", "reward", "eval_reward"):
+        found, wanted = ([row.get(key) for row in read_lines(one / "metrics.jsonl")] for one in (run, unbroken))
+        assert found == wanted
+    return output
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert process.is_alive() and time.monotonic() < deadline
+        time.sleep(0.0005)
+
+
+@pytest.mark.parametrize("seed", range(KILLS))
+def test_a_run_killed_at_any_moment_resumes_to_the_same_weights(tmp_path, tiny_model, unbroken, seed):
+    draw, recipe, run = random.Random(seed), recipe_in(tmp_path, tiny_model), tmp_path / "run"
+    process = start(recipe, log=tmp_path / "killed.txt")
+    if seed % 2:
+        saving = run / ".saving" / ["checkpoint-2", "checkpoint-4", "checkpoint-6", "final"][(seed // 2 + 2) % 4]
+        wait_for(saving.exists, process)
+        time.sleep(draw.uniform(0, 0.008))
+    else:
+        wait_for((run / draw.choice(["run.json", "metrics.jsonl", "samples/step-3.json"])).exists, process)
+        time.sleep(draw.uniform(0, 0.3))
+    process.kill()
+    process.join()
+    assert process.exitcode == -signal.SIGKILL
+    assert_resumes_as_if_unbroken(recipe, unbroken)
+
+
+def test_sigterm_saves_at_the_next_step_that_generates(tmp_path, tiny_model, unbroken):
+    recipe = recipe_in(tmp_path, tiny_model, "sigterm", save_steps=100, eval_steps=100)
+    status, output = finish(recipe)
+    assert status == 143, output
+    assert [path.name for path in (tmp_path / "run").glob("checkpoint-*")] == ["checkpoint-4"]
+    assert finish(recipe)[0] == 0
+    assert same_weights(tmp_path / "run" / "final", unbroken / "final")
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_and_loses_nothing(tmp_path, tiny_model, unbroken):
+    recipe = recipe_in(tmp_path, tiny_model, "disk")
+    status, output = finish(recipe)
+    assert status == 2 and "the disk is full" in output and "Traceback" not in output, output
+    assert "checkpoint-2" in assert_resumes_as_if_unbroken(recipe, unbroken)
+
+
+@pytest.mark.parametrize(
+    ("value", "message"), [("nan", "rewards.own.py:fault gave nan"), ("3e38", "loss is not finite")]
+)
+def test_a_number_that_is_not_finite_never_reaches_the_weights(tmp_path, tiny_model, value, message):
+    status, output = finish(recipe_in(tmp_path, tiny_model, value, scale_rewards="none"))
+    assert status == 2 and message in output, output
+    assert [row["step"] for row in training_rows(tmp_path / "run")] == [1, 2]
+
+
+def test_a_stalled_rank_says_where_it_is_and_keeps_a_second_launch_out(tmp_path, tiny_model):
+    recipe = recipe_in(tmp_path, tiny_model, "stall", training={"stall_minutes": 0.04}, max_steps=4)
+    process = start(recipe, log=tmp_path / "stalled.txt")
+    wait_for(lambda: not (tmp_path / "FAULT").exists(), process)
+    status, output = finish(recipe)
+    process.join(120)
+    assert status == 2 and f"in use by process {process.pid}" in output
+    stalled = (tmp_path / "stalled.txt").read_text()
+    assert process.exitcode == 0 and "rank 0 has been in the judge phase" in stalled and " in fault" in stalled
+
+
+def test_the_clock_saves_too_and_the_best_checkpoint_outlives_the_limit(tmp_path, tiny_model):
+    # Nothing is learned at this rate, so the first validation stays the best.
+    recipe = recipe_in(tmp_path, tiny_model, save_steps=100, eval_steps=4, max_steps=8, learning_rate=1e-12)
+    assert finish(recipe, "--training.save_minutes", "1e-6", "--save_total_limit", "3")[0] == 0
+    run = tmp_path / "run"
+    assert sorted(path.name for path in run.glob("checkpoint-*")) == [f"checkpoint-{step}" for step in (4, 6, 8)]
+    assert finish(recipe, "--max_steps", "10")[0] == 0
+    assert {path.name for path in run.glob("checkpoint-*")} == {"checkpoint-4", "checkpoint-10"}
+    assert (run / "best").resolve() == run / "checkpoint-4"
+
+
+def test_a_change_is_named_before_resuming_and_takes_effect_once_allowed(tmp_path, tiny_model):
+    recipe = recipe_in(tmp_path, tiny_model, max_steps=2)
+    assert finish(recipe)[0] == 0
+    with (tmp_path / "sums.jsonl").open("a") as file:
+        file.write('{"problem": "One more?", "answer": 1}\n' * 9)
+    (tmp_path / "run" / "checkpoint-9").mkdir()  # as a copy that broke off would leave it
+    changes = ("--max_steps", "4", "--learning_rate", "0.002", "--rewards.cosine.weight", "2")
+    status, output = finish(recipe, *changes)
+    assert status == 2
+    for named in ("learning_rate was 0.01 and is now 0.002", "rewards.cosine.weight was 1.0", "training data changed"):
+        assert named in output
+    status, output = finish(recipe, *changes, "--training.allow_changes")
+    assert status == 0 and "checkpoint-2." in output, output
+    assert [row["learning_rate"] for row in training_rows(tmp_path / "run")] == [0.01, 0.01, 0.002, 0.002]

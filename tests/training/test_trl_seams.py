@@ -1,0 +1,63 @@
+"""reason_rl/training/trainer.py leans on private parts of TRL and transformers. These tests fail when one changes.
+
+After an upgrade, read the changed code against our use of it, run the slow tests, and then renew its hash.
+"""
+
+import hashlib
+import inspect
+
+import pytest
+from transformers import Trainer
+from trl import GRPOTrainer
+from trl.generation.vllm_generation import VLLMGeneration
+from trl.trainer import utils
+
+from benchmarks.replay import our_trainer
+from reason_rl.judging import JudgePool
+from reason_rl.recipe import load_recipe
+from reason_rl.training.trainer import ReasoningTrainer
+from rewards import REWARDS
+from tests.support import CHAT_TEMPLATE, save_tiny_model
+from tests.training.launching import tiny_recipe
+
+SEAMS = {
+    GRPOTrainer.__init__: "ac82e8bef5ba",
+    GRPOTrainer._generate_and_score_completions: "cbf5f031aaf7",
+    GRPOTrainer._generate: "aa81c06f4213",
+    GRPOTrainer._generate_single_turn: "3832c0061a5c",
+    GRPOTrainer._calculate_rewards: "736ae29b0838",
+    GRPOTrainer._prepare_inputs: "b90a8771e67c",
+    GRPOTrainer._compute_loss: "915e93617153",
+    GRPOTrainer._get_per_token_logps_and_entropies: "fb3fb5709174",
+    GRPOTrainer._save_checkpoint: "1eb48b06e1a6",
+    GRPOTrainer._load_optimizer_and_scheduler: "005a30e555a9",
+    GRPOTrainer.log: "d3b58193e5b8",
+    Trainer._save_checkpoint: "a9111e30faa9",
+    Trainer._get_output_dir: "97172085342a",
+    Trainer._run_epoch: "ebe374933064",
+    Trainer.training_step: "e9760c8ee103",
+    VLLMGeneration._init_vllm: "cc383853bf74",
+    VLLMGeneration.generate: "2baee4dec1b8",
+    utils.add_fused_lm_head: "2145b30b584a",
+}
+
+
+@pytest.mark.parametrize("function", SEAMS, ids=lambda function: function.__qualname__)
+def test_the_code_we_join_is_unchanged(function):
+    assert hashlib.sha256(inspect.getsource(function).encode()).hexdigest()[:12] == SEAMS[function]
+
+
+def test_every_private_override_is_watched():
+    overridden = {name for name in vars(ReasoningTrainer) if name[0] == "_" != name[1] and hasattr(GRPOTrainer, name)}
+    assert overridden and overridden <= {function.__name__ for function in SEAMS}
+
+
+@pytest.mark.slow
+def test_we_and_trl_agree_on_prompts_and_stop_tokens(tmp_path):
+    model = save_tiny_model(tmp_path / "model", chat_template=CHAT_TEMPLATE.replace("<|im_end|>", "<|im_start|>"))
+    with JudgePool() as judge:
+        trainer = our_trainer(load_recipe(tiny_recipe(tmp_path, model), [], REWARDS), judge)
+    trainer.clock.stop()
+    prompts = [problem.messages for problem in trainer.plan.problems.training]
+    assert sorted(trainer.chat.stop_ids) == sorted(trainer.eos_token_ids) == [257, 258]
+    assert trainer.chat.prompt_ids(prompts) == trainer._tokenize_prompts(prompts)[0]
