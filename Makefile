@@ -34,7 +34,7 @@ bench: setup
 	$(BIN)/python -m benchmarks.against_trl $(ARGS)
 
 gpu-check: setup
-	$(BIN)/python -m benchmarks.gpu_check $(ARGS)
+	$(BIN)/python -m scripts.gpu_check $(ARGS)
 
 docs: setup
 	$(BIN)/python -c 'import rewards; from reason_rl.recipe.reference import reference_page; print(reference_page(rewards.REWARDS), end="")' > docs/recipe-keys.md

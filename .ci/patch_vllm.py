@@ -7,8 +7,8 @@ EDITS = {
     # On a CPU with AVX-512 it would look for kernels that were not built.
     "platforms/cpu.py": [
         (
-            "            if torch.cpu._is_avx512_supported():\n                if torch.cpu._is_avx512_bf16_supported():\n",
-            "            if False:\n                if torch.cpu._is_avx512_bf16_supported():\n",
+            "if torch.cpu._is_avx512_supported():\n                if torch.cpu._is_avx512_bf16_supported():\n",
+            "if False:\n                if torch.cpu._is_avx512_bf16_supported():\n",
         )
     ],
     # The slot-mapping fall-back, used without triton-cpu, has a stale signature.
@@ -16,7 +16,8 @@ EDITS = {
         ("    block_size: int,\n    slot_mapping:", "    slot_mapping:"),
         ("    BLOCKS_PER_KV_BLOCK: int = 1,\n", ""),
         (
-            "    if BLOCKS_PER_KV_BLOCK != 1:\n        assert block_size * BLOCKS_PER_KV_BLOCK == KV_CACHE_BLOCK_SIZE\n",
+            "    if BLOCKS_PER_KV_BLOCK != 1:\n"
+            "        assert block_size * BLOCKS_PER_KV_BLOCK == KV_CACHE_BLOCK_SIZE\n",
             "    block_size = KV_CACHE_BLOCK_SIZE\n",
         ),
     ],

@@ -46,7 +46,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
     try:
         yield scratch
         flush_to_disk(scratch)
-        os.replace(scratch, path)
+        scratch.replace(path)
     finally:
         remove(scratch)
 

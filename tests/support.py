@@ -1,14 +1,17 @@
 """What many tests share: public data, case files, tiny models and running the root scripts."""
 
-import importlib.util
 import json
 import os
-import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from benchmarks.tiny_model import CHAT_TEMPLATE as CHAT_TEMPLATE
+from benchmarks.tiny_model import save_tiny_model as save_tiny_model
+from scripts.ranks import free_port as free_port
+from scripts.ranks import vllm_runs_on_cpu
 
 ROOT = Path(__file__).resolve().parent.parent
 CASES = ROOT / "tests" / "cases"
@@ -24,7 +27,7 @@ OFFLINE_ENVIRONMENT = {
 }
 # DeepSpeed and vLLM on a CPU, with all traffic on loopback.
 CPU_ENVIRONMENT = {
-    "CUDA_VISIBLE_DEVICES": "",
+    "CUDA_VISIBLE_DEVICES": "-1",  # vLLM takes an empty one for a GPU that is yet to be assigned
     "DS_ACCELERATOR": "cpu",
     "OMP_NUM_THREADS": "1",
     "TORCH_COMPILE_DISABLE": "1",
@@ -35,12 +38,11 @@ CPU_ENVIRONMENT = {
     "MASTER_ADDR": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
 }
-CHAT_TEMPLATE = (
-    "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
-    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
-)
 
-needs_vllm = pytest.mark.skipif(importlib.util.find_spec("vllm") is None, reason="vLLM is not installed")
+needs_vllm = pytest.mark.skipif(
+    not vllm_runs_on_cpu(),
+    reason="no vLLM with CPU kernels: see .ci/install_cpu_vllm, or on a GPU run `make gpu-check`",
+)
 
 
 def public_data(name):
@@ -66,12 +68,6 @@ def golden(section):
     return content["cases"], content["abs_tol"]
 
 
-def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
-
-
 def run_python(*arguments, cwd=ROOT, env=None, check=True, timeout=600):
     """Runs `python arguments...` on the CPU; `.stdout` holds both streams."""
     result = subprocess.run(
@@ -86,35 +82,3 @@ def run_python(*arguments, cwd=ROOT, env=None, check=True, timeout=600):
     if check:
         assert result.returncode == 0, result.stdout[-8000:]
     return result
-
-
-def save_tiny_model(folder, architecture="llama", chat_template=CHAT_TEMPLATE, **overrides):
-    import torch
-    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-    from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
-
-    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    core = Tokenizer(models.BPE({character: index for index, character in enumerate(alphabet)}, []))
-    core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    core.decoder = decoders.ByteLevel()
-    core.add_special_tokens(["<|pad|>", "<|im_start|>", "<|im_end|>"])
-    tokenizer = PreTrainedTokenizerFast(
-        tokenizer_object=core, eos_token="<|im_end|>", pad_token="<|pad|>", chat_template=chat_template
-    )
-    sizes = {
-        "vocab_size": len(tokenizer),
-        "hidden_size": 64,
-        "intermediate_size": 128,
-        "num_hidden_layers": 2,
-        "num_attention_heads": 4,
-        "num_key_value_heads": 2,
-        "head_dim": 32,  # the least that vLLM's CPU kernels take
-        "max_position_embeddings": 4096,
-        "bos_token_id": None,
-        "eos_token_id": tokenizer.eos_token_id,
-        "pad_token_id": tokenizer.pad_token_id,
-    }
-    torch.manual_seed(0)
-    AutoModelForCausalLM.from_config(AutoConfig.for_model(architecture, **sizes | overrides)).save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    return Path(folder)

@@ -17,10 +17,32 @@ def _arithmetic() -> Rows:
 
 
 def _tool_calls() -> Rows:
-    cities = (
-        "Oslo Lima Cairo Tokyo Paris Delhi Rome Berlin Madrid Lagos Seoul Dublin Vienna Athens Sydney Boston "
-        "Denver Lisbon Prague Warsaw Nairobi Havana Manila Geneva"
-    ).split()
+    cities = [
+        "Oslo",
+        "Lima",
+        "Cairo",
+        "Tokyo",
+        "Paris",
+        "Delhi",
+        "Rome",
+        "Berlin",
+        "Madrid",
+        "Lagos",
+        "Seoul",
+        "Dublin",
+        "Vienna",
+        "Athens",
+        "Sydney",
+        "Boston",
+        "Denver",
+        "Lisbon",
+        "Prague",
+        "Warsaw",
+        "Nairobi",
+        "Havana",
+        "Manila",
+        "Geneva",
+    ]
     wordings = {
         "weather": ("What is the weather in {}?", "Is it raining in {}?", "How warm is it in {}?"),
         "time": ("What time is it in {}?", "Tell me the time in {}.", "What does the clock say in {}?"),

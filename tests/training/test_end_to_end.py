@@ -80,10 +80,10 @@ def test_two_launchers_as_two_machines_train_one_model(tmp_path, tiny_model):
     recipe, port = tiny_recipe(tmp_path, tiny_model, max_steps=2), free_port()
     config = ROOT / "accelerate_configs" / "zero3_multinode.yaml"
     machines = ["--num_machines", 2, "--num_processes", 2, "--main_process_ip", "127.0.0.1", "--mixed_precision", "no"]
+    script = ["train_grpo.py", "--config", str(recipe)]
     launches = [
         subprocess.Popen(
-            [sys.executable, *map(str, launcher(*machines, "--machine_rank", rank, config=config, port=port))]
-            + ["train_grpo.py", "--config", str(recipe)],
+            [sys.executable, *map(str, launcher(*machines, "--machine_rank", rank, config=config, port=port)), *script],
             cwd=ROOT,
             env=os.environ | CPU_ENVIRONMENT,
         )

@@ -1,0 +1,101 @@
+"""`make bench`: ours beside stock TRL, alternating, on one machine. Writes benchmarks/results.json."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchmarks.balance import simulate
+from benchmarks.tiny_model import save_tiny_model
+from benchmarks.useful_groups import replay_pass_rates
+from reason_rl.storage import write_text
+from reason_rl.terminal import say, table
+from scripts.ranks import ROOT, launch_command
+
+UPDATES = ("update_tool_calls", "update_half_flat", "update_long_reasoning")
+NAMES = (*UPDATES, "useful_groups", "time_to_accuracy", "generation_vllm")
+PASS_RATES = "filter/deepscaler_1209_pass_rates.json"
+# Random Qwen2 models. In both the head is about 7% of the weights that a token passes through, as at 7B.
+CPU_SHAPE = {"hidden_size": 256, "intermediate_size": 1280, "num_hidden_layers": 3, "head_dim": 64, "vocab_size": 1024}
+GPU_SHAPE = {
+    "hidden_size": 1024,
+    "intermediate_size": 5120,
+    "num_hidden_layers": 8,
+    "num_attention_heads": 8,
+    "head_dim": 128,
+    "vocab_size": 10240,
+}
+
+
+def in_own_processes(module: str, *arguments: object, ranks: int = 1) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as scratch:
+        command = launch_command(ranks, torch.cuda.is_available()) if ranks > 1 else [sys.executable]
+        first_gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+        devices = {"CUDA_VISIBLE_DEVICES": first_gpu} if ranks == 1 else {}
+        cpu = {} if torch.cuda.is_available() else {"DS_ACCELERATOR": "cpu"}
+        subprocess.run(
+            [*command, "-m", module, *map(str, arguments), scratch],
+            cwd=ROOT,
+            env=os.environ | devices | cpu,
+            check=True,
+        )
+        return dict(json.loads(Path(scratch, "result.json").read_text()))
+
+
+def measure(name: str, model: Path, options: argparse.Namespace) -> dict[str, Any]:
+    gpus = torch.cuda.device_count()
+    if name == "useful_groups":
+        rates = options.data / PASS_RATES
+        return replay_pass_rates(rates) if rates.exists() else {"skipped": f"{PASS_RATES} is absent: pass --data"}
+    if name == "time_to_accuracy":
+        return in_own_processes("benchmarks.time_to_accuracy")
+    if name == "generation_vllm":
+        ours, stock = (
+            in_own_processes("benchmarks.vllm_speed", side, options.vllm_model, ranks=max(gpus, 1))
+            for side in ("ours", "stock")
+        )
+        speedup = ours["tokens_per_second"] / stock["tokens_per_second"]
+        return {"speedup": speedup, "limit": stock["imbalance"], "ours": ours, "stock": stock}
+    ranks = 2 if name == "update_long_reasoning" else 1
+    if 0 < gpus < ranks:
+        return {"skipped": "it needs two GPUs"}
+    return in_own_processes("benchmarks.update_speed", name, model, ranks=ranks)
+
+
+def main() -> None:
+    on_gpu = torch.cuda.is_available()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=NAMES, help="measure these, and keep the other stored results")
+    parser.add_argument(
+        "--data", type=Path, default=os.environ.get("REASON_RL_TEST_DATA", ROOT.parent / "shared" / "data")
+    )
+    parser.add_argument("--vllm-model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
+    parser.add_argument("--output", type=Path, default=ROOT / "benchmarks" / "results.json")
+    options = parser.parse_args()
+
+    machine = torch.cuda.get_device_name() if on_gpu else f"{os.cpu_count()} CPU cores"
+    results = json.loads(options.output.read_text()) if options.only and options.output.exists() else {}
+    with tempfile.TemporaryDirectory() as folder:
+        shape: dict[str, Any] = GPU_SHAPE if on_gpu else CPU_SHAPE
+        model = save_tiny_model(Path(folder), "qwen2", max_position_embeddings=32768, **shape)
+        for name in options.only or (NAMES if on_gpu else NAMES[:-1]):
+            results[name] = measure(name, model, options) | {"machine": machine, "trl": version("trl")}
+            if name == "update_long_reasoning":
+                results[name]["simulated_balance"] = {ranks: simulate(ranks) for ranks in (8, 64)}
+            write_text(options.output, json.dumps(results, indent=2) + "\n")
+    rows = [
+        [name, one["skipped"], ""] if "skipped" in one else [name, f"{one['speedup']:.2f}x", f"{one['limit']:.2f}x"]
+        for name, one in results.items()
+    ]
+    say(table(["benchmark", "speed-up", "limit"], rows))
+
+
+if __name__ == "__main__":
+    main()
