@@ -150,6 +150,8 @@ def apply_overrides(document: dict[str, Any], words: Sequence[str], origins: dic
         parts = list(filter(None, own_reward.groups())) if own_reward else key.replace("-", "_").split(".")
         target = document
         for part in parts[:-1]:
+            if part == "rewards" and isinstance(names := target.get(part), list | str):
+                target[part] = dict.fromkeys(map(str, names if isinstance(names, list) else [names]))
             if not isinstance(target.get(part), dict):
                 if target.get(part) not in (None, True, False):
                     raise UserError(f"command line: --{key} reaches into {part}, which has no keys. Set it whole.")

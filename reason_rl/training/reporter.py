@@ -70,6 +70,7 @@ class Reporter(TrainerCallback):
         )
         if prefix:
             return f"validation at step {state.global_step}: {figures}"
+        figures = figures or "on the same batch"
         pace = (time.monotonic() - self._began) / (state.global_step - self._first_step)
         left = timedelta(seconds=round(pace * max(0, state.max_steps - state.global_step)))
         return f"step {state.global_step}/{state.max_steps}  {figures}  ({pace:.1f} s a step, {left} left)"

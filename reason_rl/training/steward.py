@@ -56,7 +56,7 @@ class Steward(TrainerCallback):
         ready = is_last or trainer.plan.batching.generates_after(state.global_step)
         control.should_save = ready and self._save_due
         control.should_evaluate = ready and self._validation_due
-        control.should_log |= is_last
+        control.should_log |= control.should_save or control.should_evaluate or is_last  # so on_log sees the gradient
         if stop and ready and not is_last:
             self.stopped_early = control.should_training_stop = True
             control.should_evaluate = False  # the time before the kill is for the checkpoint

@@ -214,10 +214,11 @@ class ReasoningTrainer(GRPOTrainer):
             gathered = dict(zip(places, gather_object(rollouts), strict=True))
         for rollout in gathered.values():
             # TRL would turn a NaN into "no advantage" and go on.
-            for name, value in zip(self.reward_func_names, rollout.rewards, strict=True):
+            each = zip((f"rewards.{name}" for name in self.reward_func_names), rollout.rewards, strict=True)
+            for name, value in (*each, ("The weighted sum of the rewards", rollout.total)):
                 if not math.isfinite(value):
                     raise UserError(
-                        f"rewards.{name} gave {value} for {rollout.completion.problem.origin} after step "
+                        f"{name} gave {value} for {rollout.completion.problem.origin} after step "
                         f"{self.state.global_step}. The run stopped before it reached the weights. Mend the reward."
                     )
         return [gathered[place] for place in range(len(gathered))]

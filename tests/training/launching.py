@@ -73,7 +73,7 @@ def same_weights(one, other):
 
 
 def training_rows(run):
-    return [row for row in read_lines(run / "metrics.jsonl") if "accuracy" in row]
+    return [row for row in read_lines(run / "metrics.jsonl") if "loss" in row]
 
 
 def _main_in_child(arguments, log):

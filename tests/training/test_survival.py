@@ -30,6 +30,9 @@ def fault(completions, trainer_state, **columns):
             resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
         elif kind == "stall":
             time.sleep(4)
+        elif kind == "loss":
+            import torch
+            torch.nn.functional.softplus = lambda x: x * float("nan")  # the last thing that TRL's head does
         else:
             return [float(kind)] + [0] * 11
     return vowels(completions)
@@ -104,12 +107,13 @@ def test_a_full_disk_leaves_the_last_checkpoint_and_loses_nothing(tmp_path, tiny
 
 
 @pytest.mark.parametrize(
-    ("value", "message"), [("nan", "rewards.own.py:fault gave nan"), ("3e38", "loss is not finite")]
+    ("value", "message"),
+    [("nan", "rewards.own.py:fault gave nan"), ("loss", "loss is not finite"), ("1e30", "gradient is not finite")],
 )
-def test_a_number_that_is_not_finite_never_reaches_the_weights(tmp_path, tiny_model, value, message):
+def test_a_number_that_is_not_finite_stops_the_run_and_is_never_saved(tmp_path, tiny_model, value, message):
     status, output = finish(recipe_in(tmp_path, tiny_model, value, scale_rewards="none"))
     assert status == 2 and message in output, output
-    assert [row["step"] for row in training_rows(tmp_path / "run")] == [1, 2]
+    assert [path.name for path in (tmp_path / "run").glob("checkpoint-*")] == ["checkpoint-2"]
 
 
 def test_a_stalled_rank_says_where_it_is_and_keeps_a_second_launch_out(tmp_path, tiny_model):
