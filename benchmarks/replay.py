@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 from datasets import Dataset
 from transformers import PrinterCallback
+from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 from trl import GRPOConfig, GRPOTrainer, ModelConfig, get_peft_config
 
 from reason_rl.judging import JudgePool
@@ -35,6 +36,7 @@ def recipe_from(content: dict[str, Any], path: Path) -> Recipe:
 
 
 def plan_of(recipe: Recipe, judge: JudgePool) -> RunPlan:
+    unset_hf_deepspeed_config()  # an earlier trainer's would have the estimate build its model sharded
     found = check_launch(recipe, detect_hardware(), judge)
     found.faults.raise_any()
     assert found.plan
@@ -75,8 +77,8 @@ class ScriptedStockTrainer(GRPOTrainer):
 
 
 def our_trainer(recipe: Recipe, judge: JudgePool, script: Script | None = None) -> ScriptedTrainer:
-    setup = build_setup(recipe)
     plan = plan_of(recipe, judge)
+    setup = build_setup(recipe)
     setup.args.distributed_state.wait_for_everyone()
     if setup.args.process_index == 0:
         RunFolder(recipe.output_dir).begin(recipe, plan.start)
@@ -90,8 +92,8 @@ def stock_trainer(
     recipe: Recipe, judge: JudgePool, script: Script | None = None, reward_funcs: Sequence[Any] = ()
 ) -> ScriptedStockTrainer:
     """With the recipe's own TRL keys and problems. Under a script, the problems must fill exactly one batch."""
-    setup = build_setup(recipe)
     problems = plan_of(recipe, judge).problems.training
+    setup = build_setup(recipe)
     given = dict(recipe.trl_given)
     model_keys = {key: given.pop(key) for key in list(given) if trl_keys()[key].owner == "ModelConfig"}
     on_gpu = setup.args.device.type != "cpu"

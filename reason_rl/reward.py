@@ -32,7 +32,7 @@ class Completion:
 
     @property
     def correct(self) -> bool:
-        return Verdict(self.score, None, None).correct
+        return Verdict(self.score).correct
 
     def with_think(self, prepend_think: bool | None = None) -> str:
         """The text, with `<think>` in front where the template wrote it, or as `prepend_think` says."""

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from reason_rl.errors import UserError, first_line
+from reason_rl.terminal import warn
 
 
 def fingerprint(value: Any) -> str:
@@ -130,6 +131,8 @@ def folder_lock(folder: Path, name: str = ".lock") -> Iterator[None]:
             file.seek(0)
             holder = file.read().strip() or "another launch"
             raise UserError(f"{folder} is in use by {holder}. Stop that one, or choose another output_dir.") from None
+        except OSError as error:  # some cluster file systems have no locks
+            warn(f"{folder} can't be locked ({error.strerror}), so nothing keeps a second launch out of it.")
         file.truncate(0)
         file.write(f"process {os.getpid()} on {socket.gethostname()}")
         file.flush()

@@ -127,7 +127,7 @@ def check_training(model: str, folder: Path) -> Iterator[Finding]:
         "rewards": {"cosine": None, "benchmarks/first_token.py:first_token": None},  # so that no group is flat
     }
     write_text(folder / "recipe.yaml", yaml.safe_dump(content))
-    for stage, what in (("first", "one ZeRO-3 step and a save"), ("resumed", "a resume and a second step")):
+    for stage, what in (("first", "two ZeRO-3 steps and a save"), ("resumed", "a resume and a third step")):
         passed = on_ranks(stage, folder, minutes=20)
         passed = passed and (stage == "first" or "Resuming from" in (folder / "resumed.log").read_text())
         yield verdict(passed, f"training: {what} on {RANKS} ranks", f"See {folder / stage}.log.")
@@ -161,8 +161,8 @@ def check_packing(model: str) -> Finding:
     from trl.trainer.utils import add_fused_lm_head
 
     from reason_rl.scoring.attention import PACKED_ATTENTION
-    from reason_rl.scoring.log_probs import score_rows
-    from reason_rl.scoring.packing import Packer, Row
+    from reason_rl.scoring.log_probs import score_pack
+    from reason_rl.scoring.packing import Row
 
     folder, device = model_folder(model), torch.device("cuda" if ON_GPU else "cpu")
     if reason := why_not_packable(read_config(folder)):
@@ -171,17 +171,22 @@ def check_packing(model: str) -> Finding:
     # Completions both shorter and longer than their prompt, which take different kernels.
     prompts = [tuple(draw.choices(range(10, 250), k=length)) for length in (40, 150)]
     rows = [Row(prompt, draw.choices(range(10, 250), k=length)) for prompt in prompts for length in (20, 70, 200)]
-    results = []
-    for attention, packer in ((PACKED_ATTENTION, Packer(4096)), ("sdpa", None)):
-        loaded = AutoModelForCausalLM.from_pretrained(
-            folder, dtype="bfloat16" if ON_GPU else "float32", attn_implementation=attention
-        )
-        add_fused_lm_head(loaded.to(device))
-        results.append(torch.cat(score_rows(loaded, rows, packer, device)))
-    packed, stock = results
-    gap = (packed - stock).abs().mean().item()
-    seen = f"packing: log-probability {packed.mean():.4f} packed and {stock.mean():.4f} stock, {gap:.1e} apart a token"
-    return verdict(gap < (0.1 if ON_GPU else 1e-4), seen, "Set training.packing: false on this machine.")
+    results, dtype = [], "bfloat16" if ON_GPU else "float32"
+    for attention, packs in ((PACKED_ATTENTION, [rows]), ("sdpa", [[row] for row in rows])):
+        loaded = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, attn_implementation=attention).to(device)
+        add_fused_lm_head(loaded)
+        log_probs = torch.cat([score_pack(loaded, pack, device)[0] for pack in packs])
+        # The embeddings' gradient has passed back through every layer's attention.
+        [gradient] = torch.autograd.grad(log_probs.sum(), loaded.get_input_embeddings().weight)
+        results.append((log_probs.detach(), gradient.float()))
+    (packed, packed_gradient), (stock, stock_gradient) = results
+    gap, error = (packed - stock).abs().mean(), (packed_gradient - stock_gradient).norm() / stock_gradient.norm()
+    seen = (
+        f"packing: log-probability {packed.mean():.4f} packed and {stock.mean():.4f} stock, {gap:.1e} apart a token; "
+        f"gradients {error:.1e} apart"
+    )
+    agree = gap < 0.1 and error < 0.25 if ON_GPU else max(gap, error) < 1e-4
+    return verdict(bool(agree), seen, "Set training.packing: false on this machine.")
 
 
 def run_checks(model: str, folder: Path) -> Iterator[Finding]:
@@ -206,7 +211,7 @@ def main() -> None:
     if options.stage == "collectives":
         rank_collectives()
     elif options.stage:
-        rank_train(options.folder, steps=1 if options.stage == "first" else 2)
+        rank_train(options.folder, steps=2 if options.stage == "first" else 3)
     else:
         folder, failed = Path(tempfile.mkdtemp(prefix="gpu-check-")), False
         with exit_on_user_error():

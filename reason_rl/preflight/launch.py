@@ -1,11 +1,12 @@
 """The checks that every launch makes before a model loads, and that a dry run makes alone."""
 
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from reason_rl.errors import Faults, UserError
+from reason_rl.errors import Faults, UserError, first_line
 from reason_rl.judging import JudgePool
 from reason_rl.own_reward import OwnFunction, reward_columns
 from reason_rl.preflight.hardware import Hardware
@@ -14,6 +15,7 @@ from reason_rl.preflight.settings import setting_faults
 from reason_rl.problems.chat import ChatFormat
 from reason_rl.problems.hub import model_folder, read_config
 from reason_rl.recipe import Recipe
+from reason_rl.reward import sketch
 from reason_rl.terminal import say, warn
 from reason_rl.training.batching import Batching
 from reason_rl.training.plan import RunPlan, why_not_packed
@@ -30,6 +32,7 @@ class Findings:
     warnings: list[str]
     chat: ChatFormat | None = None
     problems: ProblemSet | None = None
+    paid: dict[str, list[float]] | None = None  # by trial answer, what each reward gives it
     estimate: Estimate | None = None
     plan: RunPlan | None = None
 
@@ -56,10 +59,11 @@ def check_launch(recipe: Recipe, hardware: Hardware, judge: JudgePool, dry_run: 
         folder = _trainable_folder(recipe)
         found.chat = ChatFormat.of_recipe(recipe)
         _check_cap(recipe, found.chat, found.warnings)
+        _check_heads(recipe, read_config(folder))
     with faults.collecting():
         found.problems = load_problem_set(recipe, found.chat, judge)
         found.notes += found.problems.describe()
-        _try_rewards(recipe, found.problems)
+        found.paid = _try_rewards(recipe, found.problems)
     if folder and found.chat:
         with faults.collecting():
             longest = found.problems.longest_prompt if found.problems else recipe.data.max_prompt_length
@@ -100,17 +104,41 @@ def _check_cap(recipe: Recipe, chat: ChatFormat, warnings: list[str]) -> None:
         )
 
 
-def _try_rewards(recipe: Recipe, problems: ProblemSet) -> None:
+def _check_heads(recipe: Recipe, config: dict[str, Any]) -> None:
+    heads, size = config.get("num_attention_heads"), recipe.trl["vllm_tensor_parallel_size"]
+    if recipe.trl["use_vllm"] and heads and heads % size:
+        sizes = ", ".join(str(n) for n in (1, 2, 4, 8) if heads % n == 0)
+        raise UserError(
+            f"{recipe.path}: vllm_tensor_parallel_size is {size}, but must divide the model's {heads} attention "
+            f"heads. Use one of {sizes}."
+        )
+
+
+def _try_rewards(recipe: Recipe, problems: ProblemSet) -> dict[str, list[float]]:
+    """What each reward, with its weight, gives a few sketched answers."""
+    problem, cap = problems.training[0], recipe.trl["max_completion_length"]
+    short, long = max(1, cap // 10), max(1, cap * 9 // 10)
+    cases = {f"{word}, {n:,} tokens": (n, word == "right") for word in ("right", "wrong") for n in (short, long)}
+    cases[f"truncated at {cap:,}"] = cap, False
+    paid: dict[str, list[float]] = {label: [] for label in cases}
     for name, reward in recipe.rewards.items():
         reward.start_from(problems.correct_lengths())
-        if not isinstance(reward, OwnFunction):
-            continue
-        problem = problems.training[0]
-        if missing := reward.missing_arguments(problem):
+        if isinstance(reward, OwnFunction) and (missing := reward.missing_arguments(problem)):
             raise UserError(
                 f"{recipe.path}: rewards.{name} takes {', '.join(missing)}, but gets prompts, completions, "
                 f"completion_ids and the columns {', '.join(reward_columns(problem))}. Rename its arguments."
             )
+        for label, (length, right) in cases.items():
+            try:
+                paid[label].append(reward.weight * reward.score(sketch(problem, length, right, cap)))
+            except UserError:
+                raise
+            except Exception as error:
+                raise UserError(
+                    f"{recipe.path}: rewards.{name} fails on a trial answer ({label}) with {type(error).__name__}: "
+                    f"{first_line(error)}. Mend the function."
+                ) from None
+    return paid
 
 
 def _plan(recipe: Recipe, hardware: Hardware, folder: Path, batching: Batching, found: Findings) -> RunPlan:
@@ -135,6 +163,11 @@ def _plan(recipe: Recipe, hardware: Hardware, folder: Path, batching: Batching, 
     found.notes += start.notes
     if start.checkpoint:
         found.notes.append(f"Resuming from {start.checkpoint}.")
+    if hardware.gpus > 1 and "TORCH_ELASTIC_SHUTDOWN_TIMEOUT" not in os.environ:
+        found.notes.append(
+            f"To save and stop, create {recipe.output_dir / 'STOP'}. SIGTERM to the launcher does the same only if a "
+            "step ends within 30 seconds, or within TORCH_ELASTIC_SHUTDOWN_TIMEOUT where you set that."
+        )
     prompt_room = max(recipe.data.max_prompt_length, problems.longest_validation_prompt)
     context = min((trl["use_vllm"] and trl["vllm_max_model_length"]) or prompt_room + cap, chat.context_length)
     pack_tokens = recipe.training.pack_tokens or batching.per_device * min(problems.longest_prompt + cap, context)

@@ -9,9 +9,12 @@ from pathlib import Path
 
 from reason_rl.preflight.hardware import Hardware
 from reason_rl.preflight.model_size import ModelSize, measure_model
+from reason_rl.problems.hub import read_config
 from reason_rl.recipe import Recipe
 from reason_rl.recipe.trl_keys import weights_dtype
 from reason_rl.terminal import table
+from reason_rl.training.batching import Batching
+from reason_rl.training.plan import why_not_packed
 
 GB = 2**30
 HEADROOM = 0.1
@@ -303,7 +306,9 @@ def estimate_memory(recipe: Recipe, model_folder: Path, hardware: Hardware, long
     limit = model.context or math.inf
     row_tokens = int(min(longest_prompt + trl["max_completion_length"], limit))
     batch = trl["per_device_train_batch_size"]
-    pack_tokens = recipe.training.pack_tokens if recipe.training.packing else None
+    pack_tokens = recipe.training.pack_tokens
+    if pack_tokens and why_not_packed(recipe, read_config(model_folder), Batching.of(recipe, hardware.gpus)):
+        pack_tokens = None
     generated = trl["generation_batch_size"] or (
         batch * hardware.gpus * (trl["steps_per_generation"] or trl["gradient_accumulation_steps"])
     )

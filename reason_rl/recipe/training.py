@@ -32,9 +32,9 @@ class GroupFilter(Section):
     beta: float = Field(0.5, ge=0)
     """`rlpr`: the share of the average that a group must reach."""
     ema_start_step: int = Field(6, ge=1)
-    """`rlpr`: the first step that counts in the average."""
+    """`rlpr`: the first batch that counts in the average."""
     filter_start_step: int = Field(11, ge=1)
-    """`rlpr`: the first step that drops groups."""
+    """`rlpr`: the first batch that drops groups."""
     lagged: bool = False
     """`rlpr`: OpenBMB's schedule, which averages earlier steps only and may drop every group."""
 

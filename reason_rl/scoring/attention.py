@@ -14,7 +14,7 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 PACKED_ATTENTION = "reason_rl_packed"
-# The math kernel builds a tokens-by-tokens matrix, and cuDNN caches a graph for every new shape.
+# The math kernel builds a tokens-by-tokens matrix, so a pack must fail rather than fall back to it.
 _GPU_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]
 
 
@@ -74,6 +74,8 @@ def _decode_step(
     return scaled_dot_product_attention(grouped, key, value, mask, scale=scaling).reshape(batch, 1, heads, -1)
 
 
+# cuDNN builds and caches a graph for every new shape, and each pack and decoded token has one.
+torch.backends.cuda.enable_cudnn_sdp(False)
 AttentionInterface.register(PACKED_ATTENTION, packed_attention)
 # Padded batches, as in generation, still need SDPA's masks.
 AttentionMaskInterface.register(PACKED_ATTENTION, sdpa_mask)

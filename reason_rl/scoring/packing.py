@@ -59,10 +59,6 @@ def _tokens(row: Row) -> int:
     return len(row.prompt) + len(row.completion) - 1
 
 
-def packed_tokens(rows: Sequence[Row]) -> int:
-    return sum(len(prompt) - 1 for prompt in {row.prompt for row in rows}) + sum(len(row.completion) for row in rows)
-
-
 class _Filler:
     """Fills pass after pass, longest row first, up to an even share of the work that is left."""
 

@@ -7,6 +7,8 @@ from typing import Self
 from reason_rl.errors import UserError
 from reason_rl.recipe import Recipe
 
+_ENOUGH_GROUPS = 32  # on one rank, for long and short ones to even out
+
 
 @dataclass(frozen=True)
 class Batching:
@@ -75,6 +77,27 @@ class Batching:
             return int(recipe.trl["max_steps"])
         per_epoch = self.batches_per_epoch(problems) * self._passes_per_batch // self.accumulation
         return math.ceil(recipe.trl["num_train_epochs"] * per_epoch)
+
+    def batch_number(self, step: int) -> int:
+        """Of the batch that `step` starts on. Both count from 1."""
+        return (step - 1) * self.accumulation // self._passes_per_batch + 1
+
+    def refill_size(self, missing: int, kept_share: float) -> int:
+        """Prompts for one more round. Each round waits for its longest completion, so it errs on the large side."""
+        likely = 1.25 * missing / kept_share if kept_share else math.inf
+        unit = self.ranks // math.gcd(self.ranks, self.group_size)  # every rank needs as many rows
+        return math.ceil(min(self.prompts, max(likely, self.prompts / 4)) / unit) * unit
+
+    def deal(self, rows: int, in_order: bool = False) -> list[list[int]]:
+        """Each rank's rows of a round. A vLLM server needs them in order.
+
+        Dealing rows in turn spreads a long-winded group over the ranks. With many groups that evens out by itself, and
+        whole groups let each engine's prefix cache compute a prompt once.
+        """
+        groups_each, left_over = divmod(rows, self.ranks * self.group_size)
+        run = self.group_size if groups_each >= _ENOUGH_GROUPS and not left_over else 1
+        run = rows // self.ranks if in_order else run
+        return [[row for row in range(rows) if row // run % self.ranks == rank] for rank in range(self.ranks)]
 
     def generates_after(self, step: int) -> bool:
         """Completions are not saved, so a run resumes exactly only from such a step."""

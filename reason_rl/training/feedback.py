@@ -11,6 +11,7 @@ from typing import Any
 from reason_rl.problems.gym import GymStream
 from reason_rl.problems.problem import Problem
 from reason_rl.recipe import Recipe
+from reason_rl.training.batching import Batching
 from reason_rl.training.group_filter import build_filter
 from reason_rl.training.problem_set import ProblemSet
 from reason_rl.training.rollout import Group, is_flat, summarize, values
@@ -44,21 +45,25 @@ class Feedback:
             reward.start_from(problems.correct_lengths())
         self._scored: list[tuple[Problem, float]] = []
 
-    def next_batch(self, size: int, step: int, roll_out: Callable[[Sequence[Problem], int], list[Group]]) -> Batch:
-        """`size` groups for `step`, counted from 1. `roll_out` gets the problems and the round's number."""
-        rule = self._settings.group_filter
+    def next_batch(
+        self, batching: Batching, step: int, roll_out: Callable[[Sequence[Problem], int], list[Group]]
+    ) -> Batch:
+        """The groups for `step`, counted from 1. `roll_out` gets the problems and the round's number."""
+        rule, size = self._settings.group_filter, batching.prompts
         generated: list[Group] = []
         kept: list[Group] = []
         dropped: list[Group] = []
         rounds = 0
         while len(kept) < size and rounds < (rule.max_rounds if rule else 1):
-            # Every round is a full one: each costs a wait for its longest completion and, asleep, a weight sync.
-            groups = roll_out(self._source.draw(size), rounds)
+            count = batching.refill_size(size - len(kept), len(kept) / len(generated)) if generated else size
+            groups = roll_out(self._source.draw(count), rounds)
             rounds += 1
             self._learn_from(groups)
             verdicts = [True] * len(groups)
             if rule and self._filter:
-                verdicts = self._filter.keep([values(group, rule.looks_at) for group in groups], step)
+                verdicts = self._filter.keep(
+                    [values(group, rule.looks_at) for group in groups], batching.batch_number(step)
+                )
             for group, keep in zip(groups, verdicts, strict=True):
                 (kept if keep else dropped).append(group)
             generated += groups

@@ -33,7 +33,7 @@ class DeviationFilter:
         self._waiting: list[tuple[int, float]] = []  # the lagged schedule's steps and means, not yet averaged in
 
     def keep(self, groups: Sequence[Sequence[float]], step: int) -> list[bool]:
-        """Call once per generation round, with steps counted from 1."""
+        """Call once per generation round, with the batch's number, from 1, as `step`."""
         settings = self._settings
         deviations = [stdev(group) if all(map(math.isfinite, group)) else math.nan for group in groups]
         finite = [deviation for deviation in deviations if math.isfinite(deviation)]

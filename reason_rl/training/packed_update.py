@@ -20,6 +20,14 @@ class _TrainedRow:
     per_token: dict[str, Any]
 
 
+@dataclass(frozen=True)
+class Pass:
+    inputs: dict[str, Any]  # this rank's pack, padded for TRL's loss
+    factor: float  # on that loss
+    idle_ranks: int
+    is_last: bool
+
+
 def unpad(input_ids: torch.Tensor, attention_mask: torch.Tensor, completion_width: int) -> dict[int, Row]:
     """The rows that have completion tokens, by their place. Prompts are padded left and completions right."""
     input_ids, attention_mask = input_ids.cpu(), attention_mask.cpu()
@@ -37,10 +45,8 @@ def pad_like(flat: torch.Tensor, completion_mask: torch.Tensor) -> torch.Tensor:
     return flat.new_zeros(completion_mask.shape).masked_scatter(completion_mask.bool(), flat)
 
 
-def packs_of_step(
-    inputs: dict[str, Any], packer: Packer, loss_type: str, rank: int, ranks: int
-) -> Iterator[tuple[dict[str, Any], float, bool]]:
-    """Shares out all ranks' rows. Yields this rank's inputs for TRL's loss, the factor on it, and if it is the last."""
+def passes_of_step(inputs: dict[str, Any], packer: Packer, loss_type: str, rank: int, ranks: int) -> Iterator[Pass]:
+    """Shares out all ranks' rows, less the skipped ones."""
     mask = inputs["completion_mask"] * ~inputs["skipped"][:, None]
     rows = unpad(
         torch.cat([inputs["prompt_ids"], inputs["completion_ids"]], dim=1),
@@ -65,7 +71,8 @@ def packs_of_step(
         batch = _padded([everyone[index] for index in packs[rank]], height, list(per_token))
         batch = {key: tensor.to(mask.device) for key, tensor in batch.items()}
         factor = height / len(mask) if loss_type in _MEANS_OVER_ROWS else 1.0
-        yield {**batch, "num_items_in_batch": inputs["num_items_in_batch"]}, factor, number == len(plan)
+        batch["num_items_in_batch"] = inputs["num_items_in_batch"]
+        yield Pass(batch, factor, packs.count([]), number == len(plan))
 
 
 def _padded(rows: Sequence[_TrainedRow], height: int, per_token_keys: Sequence[str]) -> dict[str, torch.Tensor]:

@@ -5,6 +5,7 @@ import os
 import re
 import uuid
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,8 +21,9 @@ STATE_FILE = "run_state.json"
 # Keys that leave the training itself as it was, or that only make the run longer.
 _HARMLESS = re.compile(
     r"(max_steps|num_train_epochs|output_dir|resume_from_checkpoint|report_to|run_name|project|disable_tqdm|"
-    r"ddp_timeout|(save|eval|log|logging)_.*|num_generations_eval|num_completions_to_print|gradient_checkpointing|"
-    r"vllm_(gpu_memory_utilization|enable_sleep_mode|server_.*)|(evaluation|generation|judge)\..*|"
+    r"ddp_timeout|(save|eval|log|logging)_.*|num_completions_to_print|gradient_checkpointing|"
+    r"vllm_(gpu_memory_utilization|enable_sleep_mode|server_.*)|(generation|judge)\..*|"
+    r"evaluation\.(benchmarks|samples|max_tokens|seed)|"
     r"training\.(pack_tokens|save_minutes|keep_best|stall_minutes|show_completions|allow_changes|check_memory))"
 )
 
@@ -119,8 +121,9 @@ class RunFolder:
         best = self.path / f"checkpoint-{best_step}"
         if best.is_dir():
             link = self.path / f".partial-{os.getpid()}-best"
-            link.symlink_to(best.name)
-            link.replace(self.path / "best")
+            with suppress(OSError):  # a file system without links still keeps the checkpoint
+                link.symlink_to(best.name)
+                link.replace(self.path / "best")
         for folder in self.checkpoints()[:-limit] if limit and limit > 0 else []:
             if folder != best:
                 folder.rename(self.staging)  # so that a half-deleted one never looks like a checkpoint

@@ -38,6 +38,18 @@ class Steward(TrainerCallback):
     def _note_signal(self, *_: Any) -> None:
         self._signalled = True
 
+    def _on_any_rank(self, wish: bool) -> bool:
+        accelerator = self._trainer.accelerator
+        return bool(accelerator.gather(torch.tensor([int(wish)], device=accelerator.device)).any())
+
+    def _stop_is_wanted(self) -> bool:
+        return self._on_any_rank(self._signalled or self._trainer.folder.stop_file.exists())
+
+    def _stop(self, state: TrainerState, control: TrainerControl) -> None:
+        self.stopped_early = control.should_training_stop = True
+        if state.is_world_process_zero:
+            say(f"Asked to stop: the same command resumes from the checkpoint of step {state.global_step}.")
+
     def on_step_begin(self, *_: Any, **__: Any) -> None:
         self._trainer.clock.take()  # validation and saving are no part of a step
         self._trainer.clock.switch("update")
@@ -47,9 +59,7 @@ class Steward(TrainerCallback):
         trainer.end_step()
         trainer.clock.switch("bookkeeping")
         overdue = time.monotonic() - self._saved_at > trainer.recipe.training.save_minutes * 60
-        wishes = [self._signalled or trainer.folder.stop_file.exists(), overdue and args.save_strategy != "no"]
-        votes = trainer.accelerator.gather(torch.tensor([wishes], dtype=torch.int, device=args.device))
-        stop, overdue = votes.any(dim=0).tolist()
+        stop, overdue = self._stop_is_wanted(), self._on_any_rank(overdue and args.save_strategy != "no")
         is_last = state.global_step >= state.max_steps
         self._save_due |= control.should_save or overdue or stop or (is_last and args.save_strategy != "no")
         self._validation_due |= control.should_evaluate
@@ -58,10 +68,8 @@ class Steward(TrainerCallback):
         control.should_evaluate = ready and self._validation_due
         control.should_log |= control.should_save or control.should_evaluate or is_last  # so on_log sees the gradient
         if stop and ready and not is_last:
-            self.stopped_early = control.should_training_stop = True
+            self._stop(state, control)
             control.should_evaluate = False  # the time before the kill is for the checkpoint
-            if state.is_world_process_zero:
-                say(f"Asked to stop: saving step {state.global_step}. The same command resumes from it.")
         if ready:
             self._save_due = self._validation_due = False
 
@@ -89,3 +97,5 @@ class Steward(TrainerCallback):
 
     def on_save(self, args: Any, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         self._saved_at, self._saved_step = time.monotonic(), state.global_step
+        if not control.should_training_stop and self._stop_is_wanted():  # asked during the validation or the save
+            self._stop(state, control)

@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -19,6 +20,7 @@ from transformers import PrinterCallback, set_seed
 from trl import GRPOTrainer
 from trl.generation import vllm_generation
 from trl.models import unwrap_model_for_generation
+from trl.trainer import grpo_trainer
 from trl.trainer import utils as trl_utils
 
 from reason_rl.errors import UserError
@@ -35,7 +37,7 @@ from reason_rl.training.assessment import assess
 from reason_rl.training.clock import PHASES, PhaseClock
 from reason_rl.training.config import TrlSetup
 from reason_rl.training.feedback import Batch, Feedback
-from reason_rl.training.packed_update import packs_of_step, pad_like, unpad
+from reason_rl.training.packed_update import pad_like, passes_of_step, unpad
 from reason_rl.training.plan import RunPlan, uses_own_decoding
 from reason_rl.training.reporter import Reporter
 from reason_rl.training.rollout import Group, Rollout, is_flat
@@ -67,10 +69,8 @@ class ReasoningTrainer(GRPOTrainer):
         self._replayed: list[Rollout] | None = None
         self._in_pack = self._saving = False
         self._sampling = {key: recipe.trl[key] for key in ("temperature", "top_p", "top_k")}
-        some_problems = [plan.problems.training[0], *(held.problems[0] for held in plan.problems.validation)]
-        self._columns = dict.fromkeys(
-            name for problem in (*some_problems, *plan.problems.training) for name in reward_columns(problem)
-        )
+        everything = chain(plan.problems.training, *(held.problems for held in plan.problems.validation))
+        self._columns = dict.fromkeys(name for problem in everything for name in reward_columns(problem))
 
         if args.device.type == "cpu":
             tune_fused_head_for_cpu()
@@ -131,7 +131,7 @@ class ReasoningTrainer(GRPOTrainer):
 
     def _generate_and_score_completions(self, inputs: list[dict[str, Any]]) -> dict[str, Any]:
         step = self.state.global_step + 1
-        batch = self.feedback.next_batch(self.plan.batching.prompts, step, partial(self._roll_out, step=step))
+        batch = self.feedback.next_batch(self.plan.batching, step, partial(self._roll_out, step=step))
         self._replayed = [rollout for group in batch.kept for rollout in group]
         own = self._own_slice(self._replayed)
         for column in {column for rollout in own for column in rollout.replay["extra"]}:
@@ -167,11 +167,8 @@ class ReasoningTrainer(GRPOTrainer):
         size = len(items) // self.ranks
         return items[self.rank * size : (self.rank + 1) * size]
 
-    def _deal(self, count: int) -> list[Sequence[int]]:
-        """Each rank's rows. Dealing in turn spreads a long-winded group; a vLLM server needs groups in order."""
-        if self.use_vllm and self.vllm_mode == "server":
-            return [range(rank * count // self.ranks, (rank + 1) * count // self.ranks) for rank in range(self.ranks)]
-        return [range(rank, count, self.ranks) for rank in range(self.ranks)]
+    def _deal(self, count: int) -> list[list[int]]:
+        return self.plan.batching.deal(count, in_order=self.use_vllm and self.vllm_mode == "server")
 
     def _seed(self, *occasion: object) -> None:
         # vLLM samples from the global generators, and ranks that share an engine must agree.
@@ -277,24 +274,30 @@ class ReasoningTrainer(GRPOTrainer):
 
     # The packed update.
 
+    def _prepare_inputs(self, batch: Any) -> dict[str, Any]:
+        # Where a batch feeds several steps, TRL's shuffle would scatter each group, and its prompt, over them all.
+        in_order = patch.object(grpo_trainer, "shuffle_sequence_dict", dict)
+        with in_order if self.setup.packed_update else nullcontext():
+            return super()._prepare_inputs(batch)
+
     def compute_loss(self, model: Any, inputs: dict[str, Any], *_: Any, **__: Any) -> torch.Tensor:
         if not self.setup.packed_update:
             return self._finite(super().compute_loss(model, inputs))
         assert self.packer
-        metrics = self._metrics["train"]
-        logged = {name: len(values) for name, values in metrics.items()}
-        earlier = torch.zeros((), device=self.accelerator.device)
+        metrics, earlier = self._metrics["train"], torch.zeros((), device=self.accelerator.device)
         self._in_pack = True
-        for pack, factor, is_last in packs_of_step(inputs, self.packer, self.loss_type, self.rank, self.ranks):
-            with nullcontext() if is_last else self._accumulating(model):
-                loss = self._finite(super().compute_loss(model, pack) * factor)
-                if not is_last:  # the Trainer finishes the last, and steps
+        for one in passes_of_step(inputs, self.packer, self.loss_type, self.rank, self.ranks):
+            logged = {name: len(values) for name, values in metrics.items()}
+            with nullcontext() if one.is_last else self._accumulating(model):
+                loss = self._finite(super().compute_loss(model, one.inputs) * one.factor)
+                if not one.is_last:  # the Trainer finishes the last, and steps
                     self.accelerator.backward(loss, **({"scale_wrt_gas": False} if self.is_deepspeed_enabled else {}))
                     earlier += loss.detach()
+            # TRL logs 0 for an idle rank's gap to vLLM, and for everything when all are idle.
+            for name in metrics:
+                if one.idle_ranks == self.ranks or (one.idle_ranks and name.startswith("sampling/")):
+                    del metrics[name][logged.get(name, 0) :]
         self._in_pack = False
-        if self.accelerator.gather(inputs["skipped"]).all():
-            for name in list(metrics):  # an empty pass would log an entropy of 0
-                del metrics[name][logged.get(name, 0) :]
         return loss + earlier
 
     @contextmanager
@@ -422,7 +425,8 @@ class ReasoningTrainer(GRPOTrainer):
         if checkpoint:
             state = read_state(Path(checkpoint))
             self.feedback.load_state_dict(state["parts"])
-            self.steward.best = state["best"]
+            if (self.folder.path / f"checkpoint-{state['best'].get('step')}").is_dir():
+                self.steward.best = state["best"]
             # The saved schedule would otherwise outvote a learning rate or intervals that the user has changed.
             self.state.compute_steps(self.args, self.plan.total_steps)
             schedule = self.lr_scheduler

@@ -30,6 +30,8 @@ MISTAKES = {
     "reward file missing": ("--rewards [mine.py:f]", "needs the file mine.py"),
     "reward function misspelt": ("--rewards [own.py:vowel]", "Did you mean vowels"),
     "reward wants a missing column": ("--rewards [own.py:by_level]", "takes level, but gets"),
+    "reward with a typo": ("--rewards [own.py:typo]", "NameError: name 'lenn' is not defined"),
+    "heads that do not divide": ("--use_vllm --vllm_tensor_parallel_size 8 --dry-run --gpus 8", "Use one of 1, 2, 4."),
     "RLPR without ScoreA": ("--rewards [rlpr]", "run data_prep.py"),
     "preparation not run": ("--prep.output_dir nowhere", "data_prep.py"),
     "top_p with vLLM": ("--use_vllm --top_p 0.9", "needs top_k"),
@@ -74,7 +76,9 @@ def launch(capsys, monkeypatch):
 def test_a_mistake_is_refused_with_its_place_and_mend(tmp_path, tiny_model, launch, mistake, message):
     recipe, words = tiny_recipe(tmp_path, tiny_model), []
     with (tmp_path / "own.py").open("a") as file:
-        file.write("def by_level(completions, level, **columns): ...\n")
+        file.write(
+            "def by_level(completions, level, **columns): ...\ndef typo(completions): return lenn(completions)\n"
+        )
     if isinstance(mistake, list):
         (tmp_path / "sums.jsonl").write_text(
             "".join((row if isinstance(row, str) else json.dumps(row)) + "\n" for row in mistake)

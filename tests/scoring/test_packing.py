@@ -4,9 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reason_rl.scoring.architectures import why_not_packable
-from reason_rl.scoring.packing import Packer, Row, packed_tokens
+from reason_rl.scoring.packing import Packer, Row
 
 groups = st.lists(st.tuples(st.integers(1, 300), st.lists(st.integers(1, 400), min_size=1, max_size=8)), max_size=8)
+
+
+packed_tokens = Packer(0, attention_cost=0).pack_cost
 
 
 def rows_of(shapes):

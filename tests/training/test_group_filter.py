@@ -6,6 +6,7 @@ from reason_rl.problems.problem import Problem
 from reason_rl.recipe import load_recipe
 from reason_rl.recipe.training import GroupFilter
 from reason_rl.reward import Completion
+from reason_rl.training.batching import Batching
 from reason_rl.training.feedback import Feedback
 from reason_rl.training.group_filter import DeviationFilter
 from reason_rl.training.problem_set import ProblemSet
@@ -43,7 +44,7 @@ def batch_of(useful_ids, *overrides):
             for problem in problems
         ]
 
-    batch = feedback.next_batch(3, 1, roll_out)
+    batch = feedback.next_batch(Batching(1, 6, 1, 1, 1, 2), 1, roll_out)
     return [group[0].completion.problem.id for group in batch.kept], batch.metrics
 
 
