@@ -51,8 +51,9 @@ class Reward(Section):
 
     @model_validator(mode="after")
     def _take_name(self, info: ValidationInfo) -> Self:
-        self._name = (info.context or {}).get("name", type(self).__name__.lower())
-        self._judge = (info.context or {}).get("judge", self._judge)
+        context: dict[str, Any] = info.context or {}
+        self._name = context.get("name", type(self).__qualname__.lower())
+        self._judge = context.get("judge", self._judge)
         return self
 
     @property

@@ -1,5 +1,6 @@
 """Where problems come from, and how they are put to the model."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
@@ -131,6 +132,8 @@ class Data(Source):
     @field_validator("validation", mode="before")
     @classmethod
     def _share_or_count(cls, value: Any) -> Any:
+        if isinstance(value, str) and re.fullmatch(r"\d*\.?\d+", value.strip()):
+            value = float(value)
         if isinstance(value, bool) or (isinstance(value, int | float) and (value < 0 or (value > 1 and value % 1))):
             raise ValueError("must be a list of sets, a share below 1 or a whole number of problems")
         return value

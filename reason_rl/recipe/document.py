@@ -66,8 +66,11 @@ def read_document(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} is over 1 MB, so it is no recipe. Pass the YAML recipe to --config.")
     text = path.read_text(encoding=text_encoding(path), errors="replace").rstrip("\x1a\0")
     # Text pasted from a web page brings no-break spaces, which YAML does not take for indentation.
-    text = re.sub(r"(?m)^[ \xa0]+|(?<=[:,-])\xa0|\xa0+$", lambda match: " " * len(match.group()), text)
+    text = text.replace("\xa0", " ")
     text = re.sub(r"(?m)[ \t]+$", "", re.sub(r"(?m)^( *[\w.]+:)\t+", r"\1 ", text))
+    text = re.sub(r"(?m)^```\w*$", "", text)  # the fence around a recipe copied from a page
+    if not re.search(r"(?m)^\t* +[^\s#]", text):  # tabs alone are as clear as spaces; a mix of both is not
+        text = re.sub(r"(?m)^\t+", lambda match: "  " * len(match.group()), text)
     try:
         documents = [document for document in yaml.load_all(text, _Loader) if document is not None]
     except (yaml.YAMLError, RecursionError) as error:
@@ -78,7 +81,7 @@ def read_document(path: Path) -> dict[str, Any]:
         elif "twice" in problem:
             mend = "Keep one of them."
         elif "'\\t'" in problem:
-            mend = "Indent with spaces, not tabs."
+            mend = "Indent with spaces only: tabs are mixed in."
         raise UserError(f"{path}{f' line {mark.line + 1}' if mark else ''}: {problem}. {mend}") from None
     if len(documents) != 1 or not isinstance(documents[0], dict):
         raise UserError(f"{path} must hold one set of `key: value` lines. Start from recipes/quickstart.yaml.")

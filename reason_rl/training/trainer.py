@@ -358,7 +358,7 @@ class ReasoningTrainer(GRPOTrainer):
             self.log(dict(metrics))
         if self.is_world_process_zero():
             self.reporter.show(rollouts)
-        self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
+        self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
 
     @contextmanager
@@ -366,7 +366,8 @@ class ReasoningTrainer(GRPOTrainer):
         def use(settings: dict[str, Any]) -> None:
             self._sampling = settings
             if self.use_vllm:
-                vars(self.vllm_generation).update(settings)
+                for key, value in settings.items():
+                    setattr(self.vllm_generation, key, value)
                 if self.vllm_generation.return_sampling_mask:  # such an engine needs a bound on the candidates
                     self.vllm_generation.top_k = settings["top_k"] or self.top_k
             else:

@@ -32,6 +32,10 @@ def test_values_are_read_as_people_mean_them(load):
     assert [recipe.trl[key] for key in keys] == [2e-6, "no", 10, "none", "2026-01-01"]
 
 
+def test_a_quoted_count_of_held_out_problems_is_no_file_name(load):
+    assert load(BASE + "  validation: '96'").data.validation == 96
+
+
 def test_any_key_is_overridden_the_way_trl_users_type_it(load):
     words = "--learning-rate 3e-6 --use_peft --lora_target_modules q_proj v_proj --rewards.cosine.min_value_wrong -2"
     recipe = load(BASE, *words.split(), "--data.instruction=Answer: a # b", "--data.validation", "[aime24, aime25]")
@@ -57,7 +61,9 @@ def test_any_typed_text_is_a_value(text):
 def test_a_recipe_from_windows_or_a_web_page_reads_like_a_clean_one(load, encoding):
     clean = BASE + "  instruction: Réponds in \\boxed{}.\n"
     pasted = clean.replace("\n", " \r\n").replace("  source: ", "\xa0\xa0source:\t")
-    assert load(pasted, encoding=encoding).resolved() == load(clean).resolved()
+    fenced_with_tabs = "```yaml\n" + clean.replace("\n  ", "\n\t") + "```\n"
+    for text in (pasted, fenced_with_tabs):
+        assert load(text, encoding=encoding).resolved() == load(clean).resolved()
 
 
 def test_the_environment_is_read_only_where_the_recipe_says_so(load, monkeypatch):
