@@ -29,7 +29,7 @@ def own_devices(launch: Launch) -> Iterator[None]:
         places = range(launch.local_rank, launch.local_rank + launch.gpus_per_engine)
         visible = before.get("CUDA_VISIBLE_DEVICES")
         devices = visible.split(",")[places.start : places.stop] if visible is not None else map(str, places)
-        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(devices)
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(devices) or "-1"  # vLLM takes an empty one for a GPU to come
     os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")  # the judge pool has threads, so never fork
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
     try:

@@ -21,7 +21,16 @@ RUNS = {
         {"judge": {"timeout": 1e-6}, "max_steps": 8},
         {"constant_reward", "flat_groups", "judge_failures"},
     ),
-    "padding_with_a_stale_engine": (BRIEF, {"use_vllm": True, "max_steps": 8}, {"vllm_drift", "vllm_correction"}),
+    "padding_with_a_stale_engine": (
+        BRIEF,
+        {
+            "use_vllm": True,
+            "max_steps": 8,
+            "vllm_importance_sampling_clip_min": 0.8,
+            "vllm_importance_sampling_clip_max": 1.25,
+        },
+        {"vllm_drift", "vllm_correction"},
+    ),
 }
 
 
