@@ -3,7 +3,7 @@ model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 output_dir: runs/quickstart
 seed: 1
 
-max_steps: 16
+max_steps: 24
 learning_rate: 3e-5
 lr_scheduler_type: linear
 num_generations: 8
@@ -12,7 +12,7 @@ max_completion_length: 48
 scale_rewards: none # dividing by the group's deviation would blow up a difference of one token
 gradient_checkpointing: false
 bf16: true # on a CPU, only where it has the instructions
-eval_steps: 8
+eval_steps: 12
 save_total_limit: 1
 
 data:

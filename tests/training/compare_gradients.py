@@ -1,5 +1,6 @@
 """Run on each rank: one step of ours and of stock TRL per case. Arguments: a folder that holds cases.json."""
 
+import gc
 import json
 import random
 import sys
@@ -44,6 +45,9 @@ def gradient(trainer, vllm_correction):
     trainer.use_vllm = vllm_correction  # the script then also gives the sampler's log-probabilities
     trainer.train()
     trained = [weight for weight in trainer.model.parameters() if weight.requires_grad]
+    if trainer.is_deepspeed_enabled and trainer.deepspeed.zero_optimization_stage() == 2:
+        shards = trainer.deepspeed.optimizer.optimizer.state.values()
+        return trainer.accelerator.gather(torch.cat([shard["exp_avg"] for shard in shards]))
     if trainer.is_deepspeed_enabled:
         from deepspeed.utils import safe_get_full_optimizer_state
 
@@ -86,4 +90,5 @@ def main(folder):
 
 
 if __name__ == "__main__":
+    gc.freeze()  # each trainer collects garbage several times, which would walk all the imported modules
     main(Path(sys.argv[1]))

@@ -3,6 +3,7 @@
 Argument: a folder that holds methods.json. Each rank writes what it saw there.
 """
 
+import gc
 import json
 import os
 import random
@@ -84,4 +85,5 @@ def main(folder):
 
 
 if __name__ == "__main__":
+    gc.freeze()  # each trainer collects garbage several times, which would walk all the imported modules
     main(Path(sys.argv[1]))
