@@ -22,6 +22,8 @@ from scripts.ranks import ROOT, launch_command
 UPDATES = ("update_tool_calls", "update_half_flat", "update_long_reasoning")
 NAMES = (*UPDATES, "useful_groups", "time_to_accuracy", "generation_vllm")
 PASS_RATES = "filter/deepscaler_1209_pass_rates.json"
+# Keeping freed memory spares both sides the page faults that a GPU's allocator does not have.
+CPU_ENVIRONMENT = {"DS_ACCELERATOR": "cpu", "MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
 # Random Qwen2 models. In both the head is about 7% of the weights that a token passes through, as at 7B.
 CPU_SHAPE = {"hidden_size": 256, "intermediate_size": 1280, "num_hidden_layers": 3, "head_dim": 64, "vocab_size": 1024}
 GPU_SHAPE = {
@@ -39,7 +41,7 @@ def in_own_processes(module: str, *arguments: object, ranks: int = 1) -> dict[st
         command = launch_command(ranks, torch.cuda.is_available()) if ranks > 1 else [sys.executable]
         first_gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
         devices = {"CUDA_VISIBLE_DEVICES": first_gpu} if ranks == 1 else {}
-        cpu = {} if torch.cuda.is_available() else {"DS_ACCELERATOR": "cpu"}
+        cpu = {} if torch.cuda.is_available() else CPU_ENVIRONMENT
         subprocess.run(
             [*command, "-m", module, *map(str, arguments), scratch],
             cwd=ROOT,

@@ -1,5 +1,6 @@
 """One optimizer step of ours and of stock TRL on the same completions. `against_trl.py` runs this on each rank."""
 
+import gc
 import itertools
 import json
 import random
@@ -152,6 +153,8 @@ def compare(work: Workload, model: Path, folder: Path, judge: JudgePool) -> dict
 
 if __name__ == "__main__":
     name, model_folder, scratch = sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3])
+    gc.freeze()  # or a collection, inside a timed step, would walk all the imported modules
     with JudgePool() as pool:
         result = compare(workloads(8 if torch.cuda.is_available() else 1)[name], model_folder, scratch, pool)
+    gc.unfreeze()
     write_text(scratch / "result.json", json.dumps(result))

@@ -11,6 +11,7 @@ Plan = list[list[list[int]]]  # pass, rank, row
 
 # The last pass may grow past an even share by these factors before another pass is added.
 _STRETCHES = (1.0, 1.005, 1.01, 1.02, 1.03, 1.05, 1.08, 1.12, 1.2, 1.4, 2.0, math.inf)
+_PROMPTS_PER_PIECE = 8
 
 
 @dataclass(frozen=True)
@@ -110,10 +111,13 @@ class _Filler:
             ):
                 first = left[fitting - 1]
                 group = self.group[first]
+                if self.together and pack and not self._worth_starting(mates[group], work_room, token_room):
+                    break
                 for row in [first, *(mate for mate in mates[group] if self.together and mate != first)]:
                     saved = self.shared[row] if group in groups else 0
                     work, tokens = self.cost[row] - self.packer.cost(saved), self.tokens[row] - saved
-                    if work <= work_room and tokens <= token_room:
+                    # Running over by less than the prompt costs is better than computing it again elsewhere.
+                    if work <= work_room + self.packer.cost(saved) * self.together and tokens <= token_room:
                         work_room, token_room = work_room - work, token_room - tokens
                         groups.add(group)
                         pack.append(row)
@@ -121,3 +125,13 @@ class _Filler:
                         left.remove(row)
             packs.append(pack)
         return packs, left
+
+    def _worth_starting(self, group: list[int], work_room: float, token_room: int) -> bool:
+        """Whether the room holds all of a group, or a piece so large that its prompt hardly counts."""
+        shared, repeats = self.shared[group[0]], len(group) - 1
+        work = sum(self.cost[row] for row in group) - repeats * self.packer.cost(shared)
+        tokens = sum(self.tokens[row] for row in group) - repeats * shared
+        piece = _PROMPTS_PER_PIECE * shared
+        return work_room >= min(work - self.packer.cost(shared), self.packer.cost(piece)) and token_room >= min(
+            tokens, piece
+        )

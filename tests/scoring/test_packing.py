@@ -1,5 +1,6 @@
 import random
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -26,12 +27,11 @@ def test_a_plan_holds_every_row_once_within_the_budget(shapes, ranks, budget, at
     assert all(len(pack) <= 1 or packed_tokens([rows[index] for index in pack]) <= budget for pack in packs)
 
 
-def test_groups_with_long_prompts_stay_together():
-    rows = rows_of([(900, [120] * 8)] * 4)
-    plan = Packer(4096, 1e-4).plan(rows, ranks=2)
-    assert sum(packed_tokens([rows[index] for index in pack]) for packs in plan for pack in packs) == packed_tokens(
-        rows
-    )
+@pytest.mark.parametrize(("ranks", "count", "budget"), [(1, 2, 2080), (2, 4, 4160), (8, 64, 4160), (8, 256, 12_000)])
+def test_groups_with_long_prompts_stay_together(ranks, count, budget):
+    draw, packer = random.Random(0), Packer(budget, 1e-4)
+    rows = rows_of([(900, [draw.randint(100, 140) for _ in range(8)]) for _ in range(count)])
+    assert packer.pack_cost(rows) / ranks / packer.duration(rows, packer.plan(rows, ranks)) > 0.95
 
 
 def test_uneven_completions_are_balanced_over_the_ranks():
