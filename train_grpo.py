@@ -47,7 +47,8 @@ def parse_arguments(argv: Sequence[str] | None) -> tuple[argparse.Namespace, lis
 def main(argv: Sequence[str] | None = None) -> None:
     options, overrides = parse_arguments(argv)
     is_first_rank = int(os.environ.get("RANK", 0)) == 0
-    with exit_on_user_error(), ExitStack() as held:
+    speaks_for_its_node = int(os.environ.get("LOCAL_RANK", 0)) == 0
+    with exit_on_user_error(wait_seconds=0 if speaks_for_its_node else 60), ExitStack() as held:
         recipe = load_recipe(options.config, overrides, REWARDS)
         judge = held.enter_context(JudgePool(**recipe.judge.model_dump()))
         if options.dry_run:

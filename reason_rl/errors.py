@@ -3,6 +3,7 @@
 import difflib
 import errno
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -65,11 +66,15 @@ def is_disk_full(error: BaseException | None) -> bool:
 
 
 @contextmanager
-def exit_on_user_error() -> Iterator[None]:
-    """Wraps a command's body: a fault of the user's ends it with its message and status 2."""
+def exit_on_user_error(wait_seconds: float = 0) -> Iterator[None]:
+    """Wraps a command's body: a fault of the user's ends it with its message and status 2.
+
+    A rank that waits first is usually ended by its launcher, once another has reported the same fault.
+    """
     try:
         yield
     except UserError as error:
+        time.sleep(wait_seconds)
         for fault in error.faults:
             print(f"error: {printable(fault)}", file=sys.stderr, flush=True)
         sys.exit(2)

@@ -19,6 +19,8 @@ _UNSUPPORTED = {
     "ignore_data_skip": "a resumed run always goes on with the next problems. Remove it",
     "auto_find_batch_size": "a batch must hold whole groups. Lower per_device_train_batch_size instead",
     "enable_jit_checkpoint": "SIGTERM already saves a checkpoint. Remove it",
+    "deepspeed": "name that file as deepspeed_config_file in the accelerate config. Remove it",
+    "hub_token": "it would be saved with the run. Use `hf auth login` or HF_TOKEN",
     "fsdp": "use DeepSpeed, with a config from accelerate_configs/. Remove it",
 }
 _SET_ELSEWHERE = {

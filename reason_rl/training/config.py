@@ -61,7 +61,7 @@ def build_setup(recipe: Recipe) -> TrlSetup:
     """Joins the process group, so on several ranks it returns once all of them are here."""
     ranks = int(os.environ.get("WORLD_SIZE", 1))
     on_gpu = torch.cuda.is_available() and not recipe.trl["use_cpu"]
-    uses_deepspeed = os.environ.get("ACCELERATE_USE_DEEPSPEED") == "true" or bool(recipe.trl["deepspeed"])
+    uses_deepspeed = os.environ.get("ACCELERATE_USE_DEEPSPEED") == "true"
     if not on_gpu:
         _prepare_cpu(uses_deepspeed)
     # The recipe alone sets the batch, and a ZeRO-3 save without gathering holds no loadable weights.

@@ -25,6 +25,7 @@ class Steward(TrainerCallback):
         self._trainer = trainer
         self.best: dict[str, Any] = {}  # the step, accuracy and length of the best validation so far
         self.stopped_early = False
+        self._earlier_handlers: dict[int, Any] = {}
         self._signalled = self._save_due = self._validation_due = False
         self._saved_at, self._saved_step = time.monotonic(), trainer.plan.start.step
 
@@ -33,7 +34,11 @@ class Steward(TrainerCallback):
             raise NoStepsLeft
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGTERM, signal.SIGUSR1):
-                signal.signal(number, self._note_signal)
+                self._earlier_handlers[number] = signal.signal(number, self._note_signal)
+
+    def release_signals(self) -> None:
+        for number, handler in self._earlier_handlers.items():
+            signal.signal(number, handler)
 
     def _note_signal(self, *_: Any) -> None:
         self._signalled = True

@@ -389,6 +389,7 @@ class ReasoningTrainer(GRPOTrainer):
     def close(self) -> None:
         """Brings the report up to date, however the run ended."""
         self.clock.stop()
+        self.steward.release_signals()
         if self.is_world_process_zero():
             with suppress(OSError):  # a full disk must not hide the error that ended the run
                 self.reporter.refresh_report()

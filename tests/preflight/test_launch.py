@@ -97,6 +97,12 @@ def test_one_launch_reports_all_faults_without_a_traceback(tmp_path, tiny_model)
     assert (result.returncode, result.stdout.count("error: ")) == (2, 3) and "Traceback" not in result.stdout
 
 
+@pytest.mark.slow
+def test_under_a_launcher_a_fault_is_reported_once(tmp_path, tiny_model):
+    result = train(tiny_recipe(tmp_path, tiny_model), "--learning_rte", "1", ranks=2, check=False)
+    assert result.returncode != 0 and result.stdout.count("Did you mean learning_rate?") == 1
+
+
 def test_someone_elses_folder_is_left_alone(tmp_path, tiny_model, launch):
     recipe = tiny_recipe(tmp_path, tiny_model)
     (tmp_path / "run" / "checkpoint-500").mkdir(parents=True)
