@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import torch
 from peft import PeftModel
 from transformers import AutoModelForCausalLM
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
@@ -16,6 +17,9 @@ def save_final(trainer: ReasoningTrainer) -> None:
     staged = trainer.folder.staging / trainer.folder.final.name
     is_lora = trainer.setup.peft_config is not None
     trainer.model.config.use_cache = True  # training turned it off
+    if trainer.args.bf16 and trainer.recipe.trl["dtype"] == "auto" and not (is_lora or trainer.is_deepspeed_enabled):
+        # The policy only ever ran on these weights rounded. In float32 they hold steps that it never took.
+        trainer.model.to(torch.bfloat16)
     trainer.save_model(str(staged / "adapter" if is_lora else staged))
     if trainer.is_world_process_zero():
         if is_lora:

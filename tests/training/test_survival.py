@@ -8,7 +8,7 @@ import time
 import pytest
 
 from tests.support import read_lines
-from tests.training.launching import VOWELS, finish, same_weights, start, tiny_recipe, training_rows
+from tests.training.launching import VOWELS, finish, same_weights, start, tiny_recipe, training_rows, weights
 
 pytestmark = pytest.mark.slow
 
@@ -152,3 +152,13 @@ def test_a_change_is_named_before_resuming_and_takes_effect_once_allowed(tmp_pat
     status, output = finish(recipe, *changes, "--training.allow_changes")
     assert status == 0 and "checkpoint-2." in output, output
     assert [row["learning_rate"] for row in training_rows(tmp_path / "run")] == [0.01, 0.01, 0.002, 0.002]
+
+
+def test_final_holds_the_weights_in_the_precision_that_the_policy_ran_in(tmp_path, tiny_model, unbroken):
+    import torch
+
+    assert finish(recipe_in(tmp_path, tiny_model, bf16=True, max_steps=2))[0] == 0
+    ran_in = torch.bfloat16 if torch.cpu.get_capabilities().get("avx512_bf16") else torch.float32
+    final, master = (weights(tmp_path / "run" / name) for name in ("final", "checkpoint-2"))
+    assert all(final[name].dtype == ran_in and final[name].equal(master[name].to(ran_in)) for name in master)
+    assert {tensor.dtype for tensor in (*master.values(), *weights(unbroken / "final").values())} == {torch.float32}
