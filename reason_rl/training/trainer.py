@@ -436,3 +436,4 @@ class ReasoningTrainer(GRPOTrainer):
                 schedule.base_lrs = [self.args.learning_rate] * len(schedule.base_lrs)
                 for group, factor in zip(schedule.optimizer.param_groups, schedule.lr_lambdas, strict=True):
                     group["lr"] = self.args.learning_rate * factor(schedule.last_epoch)
+                schedule._last_lr = [group["lr"] for group in schedule.optimizer.param_groups]  # what gets logged
