@@ -64,9 +64,16 @@ def main(argv: Sequence[str] | None = None) -> None:
             if plan.start.finished:
                 say(f"This run already finished, at step {plan.start.step}. Raise max_steps to go on.")
             else:
-                run_id = folder.begin(recipe, plan.start)
-                for name, value in {"RUN_ID": run_id, "RESUME": "allow", "DIR": str(folder.path)}.items():
-                    os.environ.setdefault(f"WANDB_{name}", value)
+                trackers = {
+                    "WANDB_RUN_ID": folder.begin(recipe, plan.start),
+                    "WANDB_RESUME": "allow",
+                    "WANDB_DIR": str(folder.path),
+                    "TENSORBOARD_LOGGING_DIR": str(folder.path / "tensorboard"),
+                }
+                # The user's own values win, and a later run in this process must not inherit ours.
+                for name in trackers.keys() - os.environ.keys():
+                    os.environ[name] = trackers[name]
+                    held.callback(os.environ.pop, name, None)
         if not train(recipe, plan, judge):
             sys.exit(STOPPED_EARLY)
         if is_first_rank:

@@ -1,4 +1,5 @@
 import os
+from unittest.mock import patch
 
 import pytest
 from hypothesis import settings
@@ -14,3 +15,10 @@ os.environ.update(support.OFFLINE_ENVIRONMENT)
 def tiny_model(tmp_path_factory):
     """A folder with a random two-layer Llama and a small byte-level tokenizer that has a chat template."""
     return support.save_tiny_model(tmp_path_factory.mktemp("tiny-model"))
+
+
+@pytest.fixture(autouse=True)
+def own_environment():
+    """A trainer built in this process sets variables that the next test's launches must not inherit."""
+    with patch.dict(os.environ):
+        yield

@@ -68,7 +68,6 @@ def build_setup(recipe: Recipe) -> TrlSetup:
     os.environ.pop("ACCELERATE_GRADIENT_ACCUMULATION_STEPS", None)
     os.environ["ACCELERATE_DEEPSPEED_ZERO3_SAVE_16BIT_MODEL"] = "true"
     logging.disable_progress_bar()  # of loading and saving, once for every rank
-    os.environ.setdefault("TENSORBOARD_LOGGING_DIR", str(recipe.output_dir / "tensorboard"))
 
     folder = model_folder(recipe.model, recipe.trl["model_revision"])
     config, batching = read_config(folder), Batching.of(recipe, ranks)
