@@ -8,7 +8,8 @@ from tests import support
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
-os.environ.update(support.OFFLINE_ENVIRONMENT)
+# Before any test module imports torch or vLLM, which choose their device once for the whole process.
+os.environ.update(support.OFFLINE_ENVIRONMENT | support.CPU_ENVIRONMENT)
 
 
 @pytest.fixture(scope="session")
