@@ -9,7 +9,7 @@ from typing import Any
 from transformers import TrainerCallback, TrainerState
 
 from reason_rl.monitoring.alarms import find_alarms
-from reason_rl.monitoring.report import write_report
+from reason_rl.monitoring.report import SAMPLES_FORMAT, write_report
 from reason_rl.recipe import Recipe
 from reason_rl.storage import append_jsonl, read_jsonl, write_json
 from reason_rl.terminal import say, shorten, warn
@@ -95,7 +95,9 @@ class Reporter(TrainerCallback):
         chosen = sorted(range(len(groups)), key=lambda index: is_flat(groups[index]))[:_SAMPLE_GROUPS]
         size = len(groups[0])
         records = [self._record(groups[index], advantages[index * size : (index + 1) * size]) for index in chosen]
-        write_json(self._folder.path / "samples" / f"step-{step}.json", {"step": step, "groups": records}, RUN_FORMAT)
+        write_json(
+            self._folder.path / "samples" / f"step-{step}.json", {"step": step, "groups": records}, SAMPLES_FORMAT
+        )
 
     def _record(self, group: Group, advantages: Sequence[float]) -> dict[str, Any]:
         problem = group[0].completion.problem

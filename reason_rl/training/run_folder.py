@@ -16,7 +16,7 @@ from reason_rl.recipe.trl_keys import trl_keys
 from reason_rl.storage import append_jsonl, flush_to_disk, read_json, read_jsonl, remove, write_json, write_jsonl
 from reason_rl.terminal import shorten
 
-RUN_FORMAT = 1  # of run.json, run_state.json, metrics.jsonl and samples/
+RUN_FORMAT = 1  # of run.json, run_state.json and metrics.jsonl
 STATE_FILE = "run_state.json"
 # Keys that leave the training itself as it was, or that only make the run longer.
 _HARMLESS = re.compile(
