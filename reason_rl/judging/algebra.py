@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from functools import lru_cache
 from typing import Any
@@ -12,6 +12,7 @@ from latex2sympy2_extended import NormalizationConfig, normalize_latex
 from latex2sympy2_extended.latex2sympy2 import ConversionConfig, _Latex2Sympy
 from math_verify import verify
 from math_verify.grader import is_equation, is_relation, should_treat_as_complex
+from sympy.core.function import AppliedUndef
 
 from reason_rl.judging.equality import equal_to_any
 from reason_rl.judging.notation import plain_number
@@ -22,16 +23,17 @@ MAX_DIGITS = 100_000  # a number beyond this is compared as written, never worke
 
 _NORMALISATION = NormalizationConfig(basic_latex=True, malformed_operators=True, boxed="none")
 _CONVERSION = ConversionConfig(lowercase_symbols=False)
-# The parser would skip these: an ellipsis, and a subscript, prime or transpose on a number.
-_SKIPPED = re.compile(r"\\[lc]?dots|\.\.|\d(?:[_']|\^\{?T)")
+# The parser would skip or misread these: an ellipsis, a double factorial, a subscript, prime or transpose on a number.
+_SKIPPED = re.compile(r"\\[lc]?dots|\.\.|!!|\d(?:[_']|\^\{?T)")
 _MIXED_NUMBER = re.compile(r"(?<![\d.])(\d+) ?(\\frac\{\d+\}\{\d+\})")
 _DECIMAL = re.compile(r"(?<![\d.])\d*\.\d+(?:[eE][-+]?\d{1,3}(?!\d))?|(?<![\d.])\d+[eE]\d{1,3}(?!\d)")
 _ANGLE = re.compile(r"(\\(?:sin|cos|tan|cot|sec|csc)(?:\^\{\d\})? ?)(?:[({] ?([\d.]+) ?° ?[)}]|([\d.]+) ?°)")
+_ODD_ROOT_OF_NEGATIVE = re.compile(r"(\\sqrt\[[3579]\])\{ ?-([\d. ]+)\}")
 _LONE_I = re.compile(r"(?<![a-zA-Z\\_])i(?![a-zA-Z_])")
 
 
 class _Parser(_Latex2Sympy):
-    """math-verify's parser, without two habits that no setting turns off."""
+    """math-verify's parser, without the habits that no setting turns off."""
 
     _followed_factor: Any = None
 
@@ -48,6 +50,12 @@ class _Parser(_Latex2Sympy):
     def convert_binom(self, binom: Any) -> Any:
         """The original works it out, however large."""
         return sympy.binomial(self.convert_expr(binom.upper), self.convert_expr(binom.lower), evaluate=False)
+
+    def handle_gcd_lcm(self, f: str, args: Any) -> Any:
+        """The original takes variables for polynomials, so that `gcd(a, b)` is 1."""
+        if any(argument.free_symbols for argument in args):
+            return sympy.Function(f)(*sorted(args, key=str))
+        return super().handle_gcd_lcm(f, args)
 
 
 def prepare(*_arguments: object) -> None:
@@ -83,7 +91,7 @@ def _is_unsolved(side: Any) -> bool:
 
 def _parsed_equal(expected: Any, given: Any, tolerance: float) -> bool:
     if _is_scalar(expected) and _is_scalar(given):
-        expected, given = expected.doit(), given.doit()
+        expected, given = _evaluated(expected), _evaluated(given)
         gap = _relative_gap(expected, given)
         if gap is not None and gap > max(tolerance, 1e-20):
             return False
@@ -93,15 +101,39 @@ def _parsed_equal(expected: Any, given: Any, tolerance: float) -> bool:
         if expected.is_Symbol != given.is_Symbol:
             return bool((expected - given).equals(0))
     if all(isinstance(side, sympy.Eq) and all(map(_is_scalar, side.args)) for side in (expected, given)):
-        ratio = sympy.cancel((expected.lhs - expected.rhs).doit() / (given.lhs - given.rhs).doit())
-        if ratio.is_number and ratio.is_finite and ratio != 0:
-            return True
-        # math-verify compares solutions, so all equations without a real one would be equal.
-        if not sympy.solve(expected.doit(), dict=True):
-            return False
+        return _equations_equal(expected, given, tolerance)
     if isinstance(expected, sympy.Set) or isinstance(given, sympy.Set):
         expected, given = _as_set(expected), _as_set(given)
+    return _verified(expected, given)
+
+
+def _verified(expected: Any, given: Any) -> bool:
     return bool(verify(expected, given, numeric_precision=100, allow_set_relation_comp=True, timeout_seconds=None))
+
+
+def _equations_equal(expected: Any, given: Any, tolerance: float) -> bool:
+    first, second = (_evaluated(equation.lhs - equation.rhs) for equation in (expected, given))
+    ratio = sympy.cancel(first / second)
+    if first.free_symbols and ratio.is_number and ratio.is_finite and ratio != 0:
+        return True
+    if expected.lhs == given.lhs or not first.free_symbols:
+        return all(_parsed_equal(one, other, tolerance) for one, other in zip(expected.args, given.args, strict=True))
+    # math-verify compares solutions, so all equations without a real one would be equal.
+    try:
+        return bool(sympy.solve(first, dict=True)) and _verified(sympy.Eq(first, 0), sympy.Eq(second, 0))
+    except NotImplementedError:
+        return False
+
+
+def _evaluated(formula: Any) -> Any:
+    """`dy/dx` and `f(2)` become symbols, or sympy would find 0 in one, and nothing to solve for in the other."""
+
+    def named(whole: Any, terms: Iterable[Any]) -> Any:
+        return whole.xreplace({term: sympy.Symbol(str(term), real=True) for term in terms})
+
+    derivatives = (term for term in formula.atoms(sympy.Derivative) if term.expr.is_Symbol)
+    formula = named(formula, derivatives).doit()
+    return named(formula, formula.atoms(AppliedUndef))
 
 
 @lru_cache(maxsize=1024)
@@ -110,6 +142,7 @@ def _parse(text: str, is_complex: bool) -> Any:
     if _SKIPPED.search(text):
         return None
     text = _ANGLE.sub(r"\1(\\frac{\2\3 \\pi}{180})", text)
+    text = _ODD_ROOT_OF_NEGATIVE.sub(r"(-\1{\2})", text)  # sympy's root would be a complex one
     text = _MIXED_NUMBER.sub(r"(\1+\2)", text).replace("°", "").replace("¤", "").replace("%", r"\%")
     text = _DECIMAL.sub(lambda match: r"\frac{{{}}}{{{}}}".format(*Fraction(match[0]).as_integer_ratio()), text)
     # The parser drops primes, and takes a current I for the imaginary unit and a factor gamma for the function.

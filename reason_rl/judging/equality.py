@@ -11,7 +11,7 @@ from fractions import Fraction
 
 from reason_rl.judging.estimate import clearly_differ
 from reason_rl.judging.notation import normalise, plain_number, squeezed
-from reason_rl.judging.structure import Items, split_items, without_thousands_commas
+from reason_rl.judging.structure import Items, as_conditions, ascending, split_items, without_thousands_commas
 from reason_rl.judging.units import compatible, reads_as_word, split_unit, split_units
 
 MAX_ANSWER = 2000  # characters
@@ -22,7 +22,8 @@ _WORDS = re.compile(r"[^\W\d_]+(?:(?:[ '.]+|(?<=\w\w)-(?=\w\w))[^\W\d_]+)*\.?")
 _LETTER = re.compile(r"\(? ?([A-Za-z]) ?\)?")
 _LABEL = re.compile(r"(?:\\text\{ ?\(?([A-E])[).:] ?\}|\(([A-E])\) )(.+)")
 _NAME = r"(?:[a-zA-Z]++(?: [a-zA-Z]{2,}+){0,4}|\\[a-zA-Z]+(?: [A-Z]+)?|\\text\{[^{}]*\})(?:_\{\w+\}|_\w)?"
-_ASSIGNMENT = re.compile(rf"({_NAME}|\((?:{_NAME}, ?)+{_NAME}\)) ?(?:=|\\in(?![a-zA-Z])) ?([^=]+)")
+_FUNCTION = r"[a-zA-Z](?:'+|\^\{-1\})?\(-?\w+(?:, ?\w+)*\)"
+_ASSIGNMENT = re.compile(rf"({_NAME}|{_FUNCTION}|\((?:{_NAME}, ?)+{_NAME}\)) ?(?:=|\\in(?![a-zA-Z])) ?([^=]+)")
 _RELATION = re.compile(r"[<>]|\\(?:le|ge|ne|cup|cap|setminus|mathbb)(?![a-zA-Z])")
 _IN_BASE = re.compile(r"\(?(-?[\dA-Z]+(?:\.[\dA-Z]+)?)\)?_\{(\d\d?)\}")
 _CLOCK = re.compile(r"\d\d?:\d\d(?::\d\d)?")
@@ -84,7 +85,7 @@ class _Comparison:
             return False
         if squeezed(reference) == squeezed(answer):
             return True
-        reference, answer = _unwrapped(reference), _unwrapped(answer)
+        reference, answer = (ascending(as_conditions(_unwrapped(text))) for text in (reference, answer))
         expected, given = split_items(reference), split_items(answer)
         if _is_single(expected) and _is_single(given):
             return self.assignments(expected.items[0], given.items[0])
@@ -194,6 +195,9 @@ class _Comparison:
             return digits == given_digits and (base == given_base or not (base and given_base))
         if _CLOCK.fullmatch(reference) and _CLOCK.fullmatch(answer):
             return reference.lstrip("0") == answer.lstrip("0")
+        if reference.count(":") > 1 or answer.count(":") > 1:  # the parser would divide: 1:2:3 would be 1:3:2
+            shares, given_shares = _shares(reference), _shares(answer)
+            return len(shares) == len(given_shares) and all(map(self.values, shares, given_shares))
         # A reference printed from a float stands for every number that rounds to it.
         tolerance = max(self.tolerance, 1e-14 if _PRINTED_FLOAT.fullmatch(reference) else 0.0)
         expected, given = plain_number(reference), plain_number(answer)
@@ -241,6 +245,11 @@ def _has_words(text: str) -> bool:
     """Words in the value itself: not commands, subscripts, or the name on the left of an equation."""
     value = re.sub(r"\\(?:begin|end|operatorname)\{\w+\}|\\[a-zA-Z]+|_\{[^{}]*\}?", " ", text.rpartition("=")[2])
     return any(reads_as_word(run) for run in re.findall(r"(?<![a-zA-Z])[A-Z]?[a-z]+(?![a-zA-Z])", value))
+
+
+def _shares(ratio: str) -> list[str]:
+    first, *others = ratio.split(":")
+    return [rf"\frac{{{term.strip()}}}{{{first.strip()}}}" for term in others]
 
 
 def _hundredth(text: str) -> str:

@@ -70,7 +70,7 @@ _DECIMAL = r"(?:\d++\.?\d*+|\.\d++)"
 _PLAIN = re.compile(rf"({_DECIMAL})(?:[eE]([-+]?\d{{1,3}}))?")
 _POWER_OF_TEN = re.compile(rf"(?:({_DECIMAL})(?:\\times|\\cdot|[*x]))?10\^\{{([-+]?\d{{1,3}})\}}")
 _FRACTION = re.compile(rf"(\d+)?\\frac\{{(-?{_DECIMAL})\}}\{{(-?{_DECIMAL})\}}|(?:(\d+) )?({_DECIMAL})/(-?{_DECIMAL})")
-_REPEATING = re.compile(r"(\d*)\.(\d*)\\(?:overline|bar)\{?(\d+)\}?")
+_REPEATING = re.compile(r"(\d*)\.(\d*)\\(?:overline|bar|dot)\{?(\d+)\}?")
 _SPACED_THOUSANDS = re.compile(r"\d{1,3}(?: \d{3})+")
 
 

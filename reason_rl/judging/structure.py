@@ -11,6 +11,9 @@ _MATRIX = re.compile(r"[(\[]? ?\\begin\{([pb]?matrix|array)\}(?:\{[clr ]+\})?(.*
 _THOUSANDS = re.compile(r"(?<![\d.])(?<!\d,)[1-9]\d{0,2}(?:,\d{3})+(?!,?\d)")
 _SPACED_INTEGERS = re.compile(r"(?!\d{1,3}(?: \d{3})+$)\d+(?: \d+)+")
 _PLUS_MINUS = re.compile(r"\\(pm|mp)(?![a-zA-Z])")
+_SET_BUILDER = re.compile(r"\\\{ ?([a-z]) ?(?:\\in ?(?:\\mathbb\{R\}|R) ?)?[|:]([^=]+)\\\}")
+_SYSTEM = re.compile(r"\\begin\{cases\}([^&]+)\\end\{cases\}")
+_ORDER = re.compile(r"([<>]|\\[lg]e(?![a-zA-Z]))")
 
 
 class Items(NamedTuple):
@@ -23,6 +26,25 @@ def without_thousands_commas(text: str) -> str:
     if ", " not in text and re.search(r"[(\[]|\\\{|\\langle", text):
         return text
     return _THOUSANDS.sub(lambda match: match.group().replace(",", ""), text)
+
+
+def as_conditions(text: str) -> str:
+    """A set of reals given by inequalities is those inequalities, and a system is a list of its equations."""
+    if (built := _SET_BUILDER.fullmatch(text)) and _ORDER.search(built[2]):
+        letters = set(re.findall("[a-zA-Z]", re.sub(r"\\text\{ ?or ?\}|\\(?!in\b)[a-zA-Z]+", "", built[2])))
+        if letters == {built[1]} and "," not in built[2]:  # a comma would mean "and", but a list means "or"
+            return built[2].strip()
+    if system := _SYSTEM.fullmatch(text):
+        return ", ".join(line.strip(" ,") for line in system[1].split("\\\\") if line.strip())
+    return text
+
+
+def ascending(text: str) -> str:
+    """`c > b > a` is `a < b < c`."""
+    parts = [part.strip() for part in _ORDER.split(text)]
+    if len(parts) < 5 or not set(parts[1::2]) <= {">", r"\ge"} or len(split_items(text).items) > 1:
+        return text
+    return " ".join({">": "<", r"\ge": r"\le"}.get(part, part) for part in reversed(parts))
 
 
 def split_items(text: str) -> Items:
