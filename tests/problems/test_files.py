@@ -80,7 +80,7 @@ def test_a_quote_in_an_unquoted_tsv_file_is_a_character(tmp_path):
         ("a.json", '[{"problem": "q", "answer": 1},\n', "cut off"),
         ("a.json", "[1, 2]", "must be an object"),
         ("a.json", "[" * 100_000, "nested too deeply"),
-        ("a.jsonl.gz", gzip.compress(b"{}" * 100)[:-9], "can't be read"),
+        ("a.jsonl.gz", gzip.compress(b"{}" * 100, mtime=0)[:-9], "can't be read"),
         ("a.parquet", "PAR1 and no more", "not a whole Parquet file"),
         ("a.parquet", "version https://git-lfs.github.com/spec/v1", "git lfs pull"),
     ],
