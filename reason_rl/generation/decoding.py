@@ -55,7 +55,9 @@ def decode_stream(
     running = list(range(len(prompts)))
     cache, rows = None, [distinct[tuple(prompt)] for prompt in prompts]  # each running sequence's row in the cache
     while running:
-        output = model(
+        # ZeRO-3 leaves a hook on a gathered model that waits for all ranks, and each decodes for its own time.
+        # So only the prompts' pass, which every rank makes, goes through the hooks.
+        output = (model if cache is None else model.forward)(
             input_ids=tokens,
             attention_mask=mask,
             position_ids=positions,

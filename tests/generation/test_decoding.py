@@ -38,7 +38,7 @@ def test_a_padded_shrinking_batch_decodes_as_each_prompt_does_alone(model, folde
 
 def test_equal_prompts_and_finished_sequences_cost_nothing(model):
     shapes = []
-    with model.register_forward_pre_hook(
+    with model.model.register_forward_pre_hook(
         lambda _, __, given: shapes.append(given["input_ids"].shape), with_kwargs=True
     ):
         decode(model, PROMPTS, max_tokens=[1, 2, 3, 4])

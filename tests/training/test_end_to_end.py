@@ -8,7 +8,16 @@ import sys
 
 import pytest
 
-from tests.support import CPU_ENVIRONMENT, ROOT, SMALL_MODEL, free_port, public_data, read_lines
+from tests.support import (
+    CPU_ENVIRONMENT,
+    ROOT,
+    SMALL_MODEL,
+    free_port,
+    public_data,
+    read_lines,
+    save_tiny_model,
+    write_lines,
+)
 from tests.training.launching import launcher, same_weights, tiny_recipe, train, training_rows, weights
 
 pytestmark = pytest.mark.slow
@@ -74,6 +83,14 @@ def test_a_resumed_run_continues_where_it_stopped(zero3):
 def test_another_gpu_count_is_named_before_resuming(zero3):
     result = train(zero3["recipe"], "--max_steps", "6", check=False)
     assert result.returncode == 2 and "GPU count of 2" in result.stdout
+
+
+def test_a_rank_that_stops_after_one_token_does_not_hang_the_other(tmp_path):
+    model = save_tiny_model(tmp_path / "model", max_position_embeddings=128)
+    # The second prompt leaves room for one token.
+    held_out = write_lines(tmp_path / "held.jsonl", [{"problem": "?" * size, "answer": 1} for size in (1, 108)])
+    train(tiny_recipe(tmp_path, model, max_steps=1), "--data.validation", held_out, ranks=2, timeout=200)
+    assert read_lines(tmp_path / "run" / "metrics.jsonl")[0]["eval_length"] == (16 + 1) / 2
 
 
 def test_two_launchers_as_two_machines_train_one_model(tmp_path, tiny_model):
