@@ -23,7 +23,9 @@ def finished_summary(folder: Path, settings: Mapping[str, Any]) -> dict[str, Any
             raise UserError(f"{folder} already holds a {SAMPLES}, which would be lost. Choose another --output_dir.")
         return None
     summary = _read_summary(folder)
-    if changes := differences(summary["settings"], settings):
+    # A model is known by its content, so one that has moved is the same.
+    changes = [change for change in differences(summary["settings"], settings) if not change.startswith("model.name:")]
+    if changes:
         raise UserError(
             f"{folder} holds an evaluation with other settings ({'; '.join(changes[:5])}). It is never overwritten: "
             "choose another --output_dir."

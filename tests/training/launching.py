@@ -58,7 +58,8 @@ def strict_zero(folder, stage=3, **zero):
 
 
 def train(recipe, *overrides, ranks=1, **options):
-    return run_python(*(launcher() if ranks > 1 else ()), "train_grpo.py", "--config", recipe, *overrides, **options)
+    launch = launcher() if ranks > 1 else ()
+    return run_python(*launch, ROOT / "train_grpo.py", "--config", recipe, *overrides, **options)
 
 
 def weights(path):

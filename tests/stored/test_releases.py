@@ -1,0 +1,89 @@
+"""What each release stored still opens whole. The archives are never rewritten: a new format adds one."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+
+import data_prep
+from reason_rl.judging import JudgePool
+from reason_rl.problems.prepared import read_prepared
+from reason_rl.recipe import load_recipe
+from reason_rl.training.feedback import Feedback
+from reason_rl.training.problem_set import load_problem_set
+from reason_rl.training.run_folder import read_state
+from rewards import REWARDS
+from tests.evaluation import commands
+from tests.support import read_lines
+from tests.training.launching import same_weights, train, training_rows
+
+RUNS = ("full", "zero3", "gym-lora")
+
+
+@pytest.fixture(autouse=True, params=sorted(Path(__file__).parent.glob("*.zip")), ids=lambda path: path.stem)
+def in_what_a_release_stored(request, tmp_path, monkeypatch):
+    shutil.unpack_archive(request.param, tmp_path)
+    monkeypatch.chdir(tmp_path)
+
+
+def holds(new, old):
+    """Whether all of `old` is in `new`, which may have gained keys."""
+    if isinstance(old, dict):
+        return all(key in new and holds(new[key], value) for key, value in old.items())
+    return new == old
+
+
+def stored(path):
+    return json.loads(Path(path).read_text())
+
+
+@pytest.mark.parametrize("run", RUNS)
+def test_a_resolved_recipe_means_the_same(run):
+    saved = yaml.safe_load(Path(run, "recipe.yaml").read_text())
+    del saved["saved_with"]
+    assert holds(load_recipe(f"{run}/recipe.yaml", [], REWARDS).resolved(), saved)
+
+
+@pytest.mark.parametrize("run", RUNS)
+def test_all_that_a_run_had_learnt_is_restored(run):
+    recipe, parts = load_recipe(f"{run}.yaml", [], REWARDS), read_state(Path(run, "checkpoint-2"))["parts"]
+    with JudgePool() as judge:
+        feedback = Feedback(recipe, load_problem_set(recipe, None, judge))
+    assert not holds(feedback.state_dict(), parts)
+    feedback.load_state_dict(parts)
+    assert holds(json.loads(json.dumps(feedback.state_dict())), parts)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("run", RUNS)
+def test_a_run_goes_on(run):
+    earlier = read_lines(f"{run}/metrics.jsonl")
+    output = train(f"{run}.yaml", "--max_steps", "3", ranks=2 if run == "zero3" else 1, cwd=Path.cwd()).stdout
+    assert f"Resuming from {run}/checkpoint-2" in output and output.count("Since the last checkpoint") == 1
+    assert read_lines(f"{run}/metrics.jsonl")[: len(earlier)] == earlier
+    assert [row["step"] for row in training_rows(Path(run))] == [1, 2, 3]
+    assert not same_weights(Path(run, "final"), Path(run, "final-step-2"))
+
+
+def test_prepared_data_keeps_its_problems_and_measurements():
+    prepared = read_prepared(load_recipe("full.yaml", [], REWARDS))
+    assert len(prepared.problems) == len(prepared.measured) == stored("prepared/summary.json")["kept"]
+    assert len(prepared.held_out) == 2 and any(each.correct_lengths for each in prepared.measured.values())
+
+
+def test_stored_samples_are_not_drawn_again():
+    def samples():
+        return {path: path.read_bytes() for path in Path("prepared/samples").rglob("samples-*.jsonl")}
+
+    before = samples()
+    data_prep.main(["--config", "full.yaml", "--prep.band", "[0.1, 1]"])
+    assert before and samples() == before
+
+
+def test_evaluations_are_recognised_and_compare_as_they_did(capsys):
+    commands.run("--config", "full.yaml", "--output_dir", "before")
+    assert "already evaluated" in capsys.readouterr().out
+    commands.run("compare", "before", "after", "--output_dir", "again")
+    assert holds(stored("again/comparison.json"), stored("comparison/comparison.json"))
