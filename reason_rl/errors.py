@@ -2,10 +2,14 @@
 
 import difflib
 import errno
+import json
+import os
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NoReturn
 
 from reason_rl.terminal import printable
 
@@ -75,16 +79,21 @@ def exit_on_user_error(wait_seconds: float = 0) -> Iterator[None]:
         yield
     except UserError as error:
         time.sleep(wait_seconds)
-        for fault in error.faults:
-            print(f"error: {printable(fault)}", file=sys.stderr, flush=True)
-        sys.exit(2)
+        _refuse(error.faults)
     except Exception as error:
         if not is_disk_full(error):
             raise
-        print(
-            f"error: the disk is full ({first_line(error)}). What was saved before is intact: "
-            "free some space and run the same command again.",
-            file=sys.stderr,
-            flush=True,
-        )
-        sys.exit(2)
+        mend = "What was saved before is intact: free some space and run the same command again."
+        _refuse([f"the disk is full ({first_line(error)}). {mend}"])
+
+
+def _refuse(faults: Iterable[str]) -> NoReturn:
+    message = "\n".join(f"error: {printable(fault)}" for fault in faults)
+    print(message, file=sys.stderr, flush=True)
+    # The launcher's own report scrolls that away, but it ends with what a rank leaves in this file.
+    if for_launcher := os.environ.get("TORCHELASTIC_ERROR_FILE"):
+        with suppress(OSError):
+            written = Path(f"{for_launcher}.partial")  # it crashes on half a file
+            written.write_text(json.dumps({"message": f"none\n{message}", "timestamp": int(time.time())}))
+            written.replace(for_launcher)
+    sys.exit(2)

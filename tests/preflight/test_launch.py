@@ -98,9 +98,11 @@ def test_one_launch_reports_all_faults_without_a_traceback(tmp_path, tiny_model)
 
 
 @pytest.mark.slow
-def test_under_a_launcher_a_fault_is_reported_once(tmp_path, tiny_model):
+def test_a_launchers_report_ends_with_the_fault(tmp_path, tiny_model):
     result = train(tiny_recipe(tmp_path, tiny_model), "--learning_rte", "1", ranks=2, check=False)
-    assert result.returncode != 0 and result.stdout.count("Did you mean learning_rate?") == 1
+    ours, _, launchers = result.stdout.partition("Traceback")
+    assert result.returncode != 0 and ours.count("Did you mean learning_rate?") == 1
+    assert "Did you mean learning_rate?" in launchers.splitlines()[-2]
 
 
 def test_someone_elses_folder_is_left_alone(tmp_path, tiny_model, launch):
