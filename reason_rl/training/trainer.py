@@ -56,6 +56,15 @@ def tune_fused_head_for_cpu() -> None:
     trl_utils._CHUNKED_LOGPROB_CHUNK_SIZE = 512
 
 
+def _declare_head_to_zero3(model: Any) -> None:
+    """ZeRO-3 misses the fused head's use of its weights if generating has taught it to prefetch them."""
+    for weight in model.get_output_embeddings().parameters():
+        if hasattr(weight, "ds_id"):
+            import deepspeed
+
+            deepspeed.zero.register_external_parameter(model, weight)
+
+
 class ReasoningTrainer(GRPOTrainer):
     def __init__(self, recipe: Recipe, plan: RunPlan, setup: TrlSetup, judge: JudgePool) -> None:
         self.recipe, self.plan, self.setup, self.judge = recipe, plan, setup, judge
@@ -93,6 +102,8 @@ class ReasoningTrainer(GRPOTrainer):
                 quantization_config=setup.quantization_config,
             )
         self.remove_callback(PrinterCallback)
+        if not args.ds3_gather_for_generation:
+            _declare_head_to_zero3(self.model)
         self.packer = None
         if setup.packed_attention:
             self.packer = Packer.for_model(self.model.config.to_dict(), plan.pack_tokens)

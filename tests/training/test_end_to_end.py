@@ -15,10 +15,11 @@ from tests.support import (
     free_port,
     public_data,
     read_lines,
+    run_python,
     save_tiny_model,
     write_lines,
 )
-from tests.training.launching import launcher, same_weights, tiny_recipe, train, training_rows, weights
+from tests.training.launching import launcher, same_weights, strict_zero, tiny_recipe, train, training_rows, weights
 
 pytestmark = pytest.mark.slow
 
@@ -91,6 +92,12 @@ def test_a_rank_that_stops_after_one_token_does_not_hang_the_other(tmp_path):
     held_out = write_lines(tmp_path / "held.jsonl", [{"problem": "?" * size, "answer": 1} for size in (1, 108)])
     train(tiny_recipe(tmp_path, model, max_steps=1), "--data.validation", held_out, ranks=2, timeout=200)
     assert read_lines(tmp_path / "run" / "metrics.jsonl")[0]["eval_length"] == (16 + 1) / 2
+
+
+def test_generating_from_sharded_weights_leaves_the_head_trainable(tmp_path, tiny_model):
+    recipe = tiny_recipe(tmp_path, tiny_model, max_steps=2, ds3_gather_for_generation=False, max_completion_length=6)
+    run_python(*launcher(config=strict_zero(tmp_path)), "train_grpo.py", "--config", recipe)
+    assert not weights(tmp_path / "run" / "final")["lm_head.weight"].equal(weights(tiny_model)["lm_head.weight"])
 
 
 def test_two_launchers_as_two_machines_train_one_model(tmp_path, tiny_model):
