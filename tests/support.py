@@ -70,10 +70,11 @@ def golden(section):
 
 def run_python(*arguments, cwd=ROOT, env=None, check=True, timeout=600):
     """Runs `python arguments...` on the CPU; `.stdout` holds both streams."""
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"  # DeepSpeed compiles with ninja
     result = subprocess.run(
         [sys.executable, *map(str, arguments)],
         cwd=cwd,
-        env=os.environ | CPU_ENVIRONMENT | {"PYTHONPATH": str(ROOT)} | (env or {}),
+        env=os.environ | CPU_ENVIRONMENT | {"PYTHONPATH": str(ROOT), "PATH": path} | (env or {}),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

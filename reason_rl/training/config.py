@@ -37,10 +37,14 @@ class TrlSetup:
     packed_attention: bool  # the passes without gradients can be packed even where the update can't
 
 
-def _prepare_cpu(uses_deepspeed: bool) -> None:
+def _uses_deepspeed() -> bool:
+    return os.environ.get("ACCELERATE_USE_DEEPSPEED") == "true"
+
+
+def _prepare_cpu() -> None:
     for name, value in _CPU_ENVIRONMENT.items():
         os.environ.setdefault(name, value)
-    if uses_deepspeed:
+    if _uses_deepspeed():
         import deepspeed
 
         # Compiling its shared-memory collectives takes minutes, and gloo serves as well.
@@ -50,8 +54,9 @@ def _prepare_cpu(uses_deepspeed: bool) -> None:
 def machine_settings(recipe: Recipe, on_gpu: bool) -> dict[str, Any]:
     if on_gpu:
         return {}
-    if "WORLD_SIZE" in os.environ:  # `use_cpu` would turn DeepSpeed off
-        return {"bf16": False, "dataloader_pin_memory": False, "ddp_backend": "gloo"}
+    if "WORLD_SIZE" in os.environ:
+        # `use_cpu` would turn DeepSpeed off, and without either the ranks would not join.
+        return {"bf16": False, "dataloader_pin_memory": False, "ddp_backend": "gloo", "use_cpu": not _uses_deepspeed()}
     # bfloat16 is several times faster than float32 where the CPU has it, and far slower where it has not.
     native = torch.cpu.get_capabilities().get("avx512_bf16")
     return {"bf16": bool(recipe.trl["bf16"] and native), "dataloader_pin_memory": False, "use_cpu": True}
@@ -61,9 +66,8 @@ def build_setup(recipe: Recipe) -> TrlSetup:
     """Joins the process group, so on several ranks it returns once all of them are here."""
     ranks = int(os.environ.get("WORLD_SIZE", 1))
     on_gpu = torch.cuda.is_available() and not recipe.trl["use_cpu"]
-    uses_deepspeed = os.environ.get("ACCELERATE_USE_DEEPSPEED") == "true"
     if not on_gpu:
-        _prepare_cpu(uses_deepspeed)
+        _prepare_cpu()
     # The recipe alone sets the batch, and a ZeRO-3 save without gathering holds no loadable weights.
     os.environ.pop("ACCELERATE_GRADIENT_ACCUMULATION_STEPS", None)
     os.environ["ACCELERATE_DEEPSPEED_ZERO3_SAVE_16BIT_MODEL"] = "true"
@@ -92,7 +96,7 @@ def build_setup(recipe: Recipe) -> TrlSetup:
         "resume_from_checkpoint": None,
         "disable_tqdm": True,
         "model_init_kwargs": {
-            "dtype": weights_dtype(recipe.trl, on_gpu, uses_deepspeed),
+            "dtype": weights_dtype(recipe.trl, on_gpu, _uses_deepspeed()),
             "attn_implementation": recipe.trl["attn_implementation"],
             **(recipe.trl["model_init_kwargs"] or {}),
             **({"attn_implementation": PACKED_ATTENTION} if packed_attention else {}),

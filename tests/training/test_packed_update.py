@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support import ROOT, run_python, save_tiny_model, write_lines
+from tests.support import ROOT, free_port, run_python, save_tiny_model, write_lines
 from tests.training.launching import launcher, strict_zero
 
 pytestmark = pytest.mark.slow
@@ -76,7 +76,17 @@ def test_what_packing_cannot_serve_takes_trls_path(one_process, case):
     assert one_process[case]["error"] < 1e-5
 
 
-def test_gradient_equals_stock_under_zero2(tmp_path):
+OTHER_LAUNCHES = {"zero2": (2, {}), "zero3-offload": (3, {"offload_optimizer": {"device": "cpu"}})}
+
+
+@pytest.mark.parametrize("name", ["ddp", *OTHER_LAUNCHES])
+def test_gradient_equals_stock_under_other_launches(tmp_path, name):
+    """Each of them sums the packs' gradients in its own way."""
     cases = {"full": ("llama", {}), "lora": ("llama", {"use_peft": True, "beta": 0.1, "loss_type": "grpo"})}
-    results = compare(tmp_path, cases, launcher(config=strict_zero(tmp_path, stage=2)))
-    assert [result["error"] < 1e-5 for result in results.values()] == [True, True], results
+    if name == "ddp":
+        launch = ["-m", "torch.distributed.run", "--nproc_per_node", 2, "--master_port", free_port()]
+    else:
+        stage, zero = OTHER_LAUNCHES[name]
+        launch = launcher(config=strict_zero(tmp_path, stage, **zero))
+    results = compare(tmp_path, cases, launch)
+    assert [result["packed"] and result["error"] < 1e-5 for result in results.values()] == [True, True], results
