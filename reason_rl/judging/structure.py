@@ -34,7 +34,7 @@ def as_conditions(text: str) -> str:
         letters = set(re.findall("[a-zA-Z]", re.sub(r"\\text\{ ?or ?\}|\\(?!in\b)[a-zA-Z]+", "", built[2])))
         if letters == {built[1]} and "," not in built[2]:  # a comma would mean "and", but a list means "or"
             return built[2].strip()
-    if system := _SYSTEM.fullmatch(text):
+    if (system := _SYSTEM.fullmatch(text)) and not _ORDER.search(text):
         return ", ".join(line.strip(" ,") for line in system[1].split("\\\\") if line.strip())
     return text
 
