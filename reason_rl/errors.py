@@ -92,8 +92,8 @@ def _refuse(faults: Iterable[str]) -> NoReturn:
     print(message, file=sys.stderr, flush=True)
     # The launcher's own report scrolls that away, but it ends with what a rank leaves in this file.
     if for_launcher := os.environ.get("TORCHELASTIC_ERROR_FILE"):
+        from reason_rl.storage import write_text  # which imports this module
+
         with suppress(OSError):
-            written = Path(f"{for_launcher}.partial")  # it crashes on half a file
-            written.write_text(json.dumps({"message": f"none\n{message}", "timestamp": int(time.time())}))
-            written.replace(for_launcher)
+            write_text(Path(for_launcher), json.dumps({"message": f"none\n{message}", "timestamp": int(time.time())}))
     sys.exit(2)
