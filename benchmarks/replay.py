@@ -1,6 +1,5 @@
 """Our trainer and TRL's stock one, built from one recipe and fed the same completions."""
 
-import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,7 @@ from reason_rl.recipe import Recipe, load_recipe
 from reason_rl.recipe.trl_keys import trl_keys, weights_dtype
 from reason_rl.storage import write_text
 from reason_rl.training.config import build_setup, machine_settings
-from reason_rl.training.plan import RunPlan
+from reason_rl.training.plan import RunPlan, uses_deepspeed
 from reason_rl.training.rollout import Group
 from reason_rl.training.run_folder import RunFolder
 from reason_rl.training.trainer import ReasoningTrainer
@@ -97,7 +96,7 @@ def stock_trainer(
     given = dict(recipe.trl_given)
     model_keys = {key: given.pop(key) for key in list(given) if trl_keys()[key].owner == "ModelConfig"}
     on_gpu = setup.args.device.type != "cpu"
-    dtype = weights_dtype(recipe.trl, on_gpu, os.environ.get("ACCELERATE_USE_DEEPSPEED") == "true")
+    dtype = weights_dtype(recipe.trl, on_gpu, uses_deepspeed())
     quiet = {"eval_strategy": "no", "eval_on_start": False, "save_strategy": "no", "disable_tqdm": True}
     args = GRPOConfig(**given | quiet | machine_settings(recipe, on_gpu), model_init_kwargs={"dtype": dtype})
     trainer = ScriptedStockTrainer(

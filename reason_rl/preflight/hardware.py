@@ -9,6 +9,7 @@ from typing import Any
 from reason_rl.errors import UserError
 from reason_rl.problems.hub import read_config
 from reason_rl.recipe.document import read_document
+from reason_rl.training.plan import uses_deepspeed
 
 ASSUMED_GPU_GB = 80.0
 
@@ -55,7 +56,7 @@ def detect_hardware(
 
 def _read_environment() -> dict[str, Any]:
     launch: dict[str, Any] = {"processes": int(os.environ.get("WORLD_SIZE", "1"))}
-    if os.environ.get("ACCELERATE_USE_DEEPSPEED", "").lower() == "true":
+    if uses_deepspeed():
         keys = ("zero_stage", "offload_optimizer_device", "offload_param_device")
         settings = {key: os.environ.get(f"ACCELERATE_DEEPSPEED_{key.upper()}") for key in keys}
         settings["deepspeed_config_file"] = os.environ.get("ACCELERATE_DEEPSPEED_CONFIG_FILE")

@@ -16,7 +16,7 @@ from reason_rl.recipe.trl_keys import trl_keys, weights_dtype
 from reason_rl.scoring.architectures import why_not_packable
 from reason_rl.scoring.attention import PACKED_ATTENTION
 from reason_rl.training.batching import Batching
-from reason_rl.training.plan import why_not_packed
+from reason_rl.training.plan import uses_deepspeed, why_not_packed
 
 _CPU_ENVIRONMENT = {
     "DS_ACCELERATOR": "cpu",
@@ -37,14 +37,10 @@ class TrlSetup:
     packed_attention: bool  # the passes without gradients can be packed even where the update can't
 
 
-def _uses_deepspeed() -> bool:
-    return os.environ.get("ACCELERATE_USE_DEEPSPEED") == "true"
-
-
 def _prepare_cpu() -> None:
     for name, value in _CPU_ENVIRONMENT.items():
         os.environ.setdefault(name, value)
-    if _uses_deepspeed():
+    if uses_deepspeed():
         import deepspeed
 
         # Compiling its shared-memory collectives takes minutes, and gloo serves as well.
@@ -56,7 +52,7 @@ def machine_settings(recipe: Recipe, on_gpu: bool) -> dict[str, Any]:
         return {}
     if "WORLD_SIZE" in os.environ:
         # `use_cpu` would turn DeepSpeed off, and without either the ranks would not join.
-        return {"bf16": False, "dataloader_pin_memory": False, "ddp_backend": "gloo", "use_cpu": not _uses_deepspeed()}
+        return {"bf16": False, "dataloader_pin_memory": False, "ddp_backend": "gloo", "use_cpu": not uses_deepspeed()}
     # bfloat16 is several times faster than float32 where the CPU has it, and far slower where it has not.
     native = torch.cpu.get_capabilities().get("avx512_bf16")
     return {"bf16": bool(recipe.trl["bf16"] and native), "dataloader_pin_memory": False, "use_cpu": True}
@@ -96,7 +92,7 @@ def build_setup(recipe: Recipe) -> TrlSetup:
         "resume_from_checkpoint": None,
         "disable_tqdm": True,
         "model_init_kwargs": {
-            "dtype": weights_dtype(recipe.trl, on_gpu, _uses_deepspeed()),
+            "dtype": weights_dtype(recipe.trl, on_gpu, uses_deepspeed()),
             "attn_implementation": recipe.trl["attn_implementation"],
             **(recipe.trl["model_init_kwargs"] or {}),
             **({"attn_implementation": PACKED_ATTENTION} if packed_attention else {}),

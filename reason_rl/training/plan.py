@@ -1,5 +1,6 @@
 """All that is settled before a model loads. Rank 0 works it out, and hands it to the others."""
 
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,6 +43,10 @@ def why_not_packed(recipe: Recipe, model_config: dict[str, Any], batching: Batch
         "torch_compile would compile every pack's shape anew": trl["torch_compile"],
     }
     return next((reason for reason, applies in obstacles.items() if applies), None) or why_not_packable(model_config)
+
+
+def uses_deepspeed() -> bool:
+    return os.environ.get("ACCELERATE_USE_DEEPSPEED", "").lower() == "true"
 
 
 def uses_own_decoding(recipe: Recipe) -> bool:
