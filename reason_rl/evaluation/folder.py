@@ -23,14 +23,17 @@ def finished_summary(folder: Path, settings: Mapping[str, Any]) -> dict[str, Any
             raise UserError(f"{folder} already holds a {SAMPLES}, which would be lost. Choose another --output_dir.")
         return None
     summary = _read_summary(folder)
-    # A model is known by its content, so one that has moved is the same.
-    changes = [change for change in differences(summary["settings"], settings) if not change.startswith("model.name:")]
-    if changes:
+    if changes := differences(_without_model_name(summary["settings"]), _without_model_name(settings)):
         raise UserError(
             f"{folder} holds an evaluation with other settings ({'; '.join(changes[:5])}). It is never overwritten: "
             "choose another --output_dir."
         )
     return summary if (folder / SAMPLES).exists() else None
+
+
+def _without_model_name(settings: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A model is known by its content, so one that has moved is the same."""
+    return {**settings, "model": {**settings["model"], "name": None}} if "model" in settings else settings
 
 
 def write_evaluation(
