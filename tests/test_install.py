@@ -7,13 +7,13 @@ import sys
 
 import pytest
 
-from tests.support import CPU_ENVIRONMENT, ROOT
+from tests.support import ROOT
 
 pytestmark = pytest.mark.slow
 
 
 def run(*command, cwd, **env):
-    result = subprocess.run(command, cwd=cwd, env=os.environ | CPU_ENVIRONMENT | env, capture_output=True, text=True)
+    result = subprocess.run(command, cwd=cwd, env=os.environ | env, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 

@@ -7,7 +7,7 @@ from reason_rl.generation import draw_samples
 from reason_rl.generation.launch import Launch
 from reason_rl.generation.vllm_engine import own_devices
 from tests.generation.replay import recipe_for, sums
-from tests.support import CPU_ENVIRONMENT, needs_vllm, save_tiny_model
+from tests.support import needs_vllm, save_tiny_model
 
 
 def drawn_texts(recipe, model, folder, count, **sampling):
@@ -39,13 +39,11 @@ def test_a_sample_does_not_depend_on_its_batch(tmp_path, tiny_model):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("use_vllm", [False, pytest.param(True, marks=needs_vllm)])
-def test_an_adapter_writes_what_its_merged_model_does(tmp_path, monkeypatch, use_vllm):
+def test_an_adapter_writes_what_its_merged_model_does(tmp_path, use_vllm):
     import torch
     from peft import LoraConfig, get_peft_model
     from transformers import AutoModelForCausalLM
 
-    for name, value in CPU_ENVIRONMENT.items():
-        monkeypatch.setenv(name, value)
     base = save_tiny_model(tmp_path / "base", initializer_range=0.3)
     torch.manual_seed(0)
     config = LoraConfig(r=4, lora_alpha=32, target_modules="all-linear", init_lora_weights=False)

@@ -12,7 +12,7 @@ import pytest
 
 from reason_rl.problems.prepared import read_prepared
 from tests.generation.replay import recipe_for
-from tests.support import CPU_ENVIRONMENT, SMALL_MODEL, free_port, needs_vllm, read_lines, run_python, write_lines
+from tests.support import SMALL_MODEL, free_port, needs_vllm, read_lines, run_python, write_lines
 
 pytestmark = pytest.mark.slow
 
@@ -23,9 +23,7 @@ def vllm_server(model, log):
     options = f"--host 127.0.0.1 --port {port} --dtype float32 --enforce-eager --max-model-len 256 --max-num-seqs 16"
     command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", model, *options.split()]
     with log.open("w") as output:
-        server = subprocess.Popen(
-            command, env=os.environ | CPU_ENVIRONMENT, stdout=output, stderr=output, start_new_session=True
-        )
+        server = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
     try:
         deadline = time.monotonic() + 400
         while "startup complete" not in log.read_text():

@@ -1,7 +1,6 @@
 """Writes a small sample of every stored format into a new archive: python -m tests.stored.write_release NAME.zip"""
 
 import contextlib
-import os
 import shutil
 import sys
 import tempfile
@@ -9,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from tests.support import CPU_ENVIRONMENT, ROOT, run_python, save_tiny_model, write_lines
+from tests.support import ROOT, run_python, save_tiny_model, write_lines
 from tests.training.launching import launcher
 
 COMMON = {
@@ -84,7 +83,6 @@ if __name__ == "__main__":
     archive = Path(sys.argv[1]).resolve()
     if archive.exists():
         sys.exit(f"{archive} is what a release wrote, and must stay as it is. Choose a new name.")
-    os.environ.update(CPU_ENVIRONMENT)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         write_all()
         shutil.make_archive(str(archive.with_suffix("")), "zip")

@@ -1,7 +1,6 @@
 """train_grpo.py as a user launches it."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -9,7 +8,6 @@ import sys
 import pytest
 
 from tests.support import (
-    CPU_ENVIRONMENT,
     ROOT,
     SMALL_MODEL,
     free_port,
@@ -109,7 +107,6 @@ def test_two_launchers_as_two_machines_train_one_model(tmp_path, tiny_model):
         subprocess.Popen(
             [sys.executable, *map(str, launcher(*machines, "--machine_rank", rank, config=config, port=port)), *script],
             cwd=ROOT,
-            env=os.environ | CPU_ENVIRONMENT,
         )
         for rank in (0, 1)
     ]
